@@ -1,0 +1,120 @@
+"""The few types that cross folders: what is asked, what comes back, and how a row ends."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class BatchError(ValueError):
+    """Something the user can put right. The message names the cause and the way out."""
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    RETRYABLE = "retryable"
+    PERMANENT = "permanent"
+    QUARANTINED = "quarantined"
+
+
+class Problem(Struct, frozen=True):
+    """Why a row has no usable answer: a short label to group by, and a sentence for a person."""
+
+    cause: str
+    message: str
+
+
+# A prompt is a list of messages. Its JSON, with fields in the order declared here, is hashed into
+# the fingerprint: changing these four types would make users buy every stored answer again.
+
+
+class TextPart(Struct, frozen=True, tag="text"):
+    text: str
+
+
+class FilePart(Struct, frozen=True, tag="file"):
+    """An image or a PDF, named by the SHA-256 of its content (hex), which travels apart."""
+
+    media_type: str
+    sha256: str
+
+
+class LinkPart(Struct, frozen=True, tag="link"):
+    """An image or a PDF that the provider fetches."""
+
+    kind: Literal["image", "pdf"]
+    url: str
+
+
+class Message(Struct, frozen=True):
+    role: str
+    content: str | list[TextPart | FilePart | LinkPart]
+
+
+class RequestSpec(Struct, frozen=True, kw_only=True):
+    """What every request of a batch has in common, before any wire formatting."""
+
+    model: str
+    system: str | None = None
+    params: Mapping[str, Any] = {}
+    schema: Mapping[str, Any] | None = None  # as pydantic generates it; never edited in place
+    max_output_tokens: int | None = None
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """Tokens billed. Input includes cache reads and writes; output includes reasoning."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0  # of either lifetime
+    cache_write_1h_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Finish(StrEnum):
+    COMPLETE = "complete"
+    CUT_OFF = "cut_off"
+    REFUSED = "refused"
+    INVALID = "invalid"  # the provider itself says that the output is not an answer
+
+
+class Reply(Struct, gc=False):
+    """One row's paid reply. `raw` is what the store keeps; every other field is read from it."""
+
+    raw: bytes
+    content: str | bytes  # the text (or the refusal); for an embedding, little-endian float32
+    finish: Finish = Finish.COMPLETE
+    usage: Usage | None = None
+    model: str | None = None
+    service_tier: str | None = None
+
+
+class FaultKind(StrEnum):
+    """What a failed call means for the job, whatever its status code."""
+
+    THROTTLED = "throttled"  # a signal to the limiter; the row is sent again for free
+    PASSING = "passing"  # unbilled, and may pass: worth a retry from the job's pool
+    UNREACHABLE = "unreachable"  # no connection was made, so it cannot be the row's fault
+    TIMEOUT = "timeout"  # like PASSING, but it may have been billed
+    LOST = "lost"  # sent, and no readable reply came back: it too may have been billed
+    REJECTED = "rejected"  # this row is at fault: too long, filtered, a broken image
+    BAD_REQUEST = "bad_request"  # refused for a reason that may be the row's or every row's
+    FATAL = "fatal"  # the key, the model or the account: no row can succeed
+
+
+class Fault(Struct, frozen=True):
+    kind: FaultKind
+    cause: str
+    message: str  # free of keys and passwords, and short enough to show
+    retry_after_s: float | None = None
+
+
+class StatedLimits(Struct, frozen=True):
+    """Allowances per minute, as a provider's headers or the user state them."""
+
+    requests: float | None = None
+    tokens: float | None = None
+    input_tokens: float | None = None
+    output_tokens: float | None = None
