@@ -1,0 +1,98 @@
+"""Whether a finished batch is published whole, in part, or not at all."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import StrEnum
+
+from msgspec import Struct
+
+from perf_dagster.policy.arguments import check_proportion, whole_number
+from perf_dagster.records import BatchError, Outcome
+
+
+@dataclass(frozen=True)
+class CommitPolicy:
+    """When a batch with failed rows may still be published. By default any failure holds it.
+
+    Attributes:
+        max_failure_rate: The largest share of failed rows, from 0 to 1, at which the good ones are published.
+        allow_partial: If false, any failure holds the batch, whatever `max_failure_rate` is.
+    """
+
+    max_failure_rate: float = 0.0
+    allow_partial: bool = True
+
+    def __post_init__(self) -> None:
+        check_proportion("max_failure_rate", self.max_failure_rate)
+        if self.allow_partial not in (True, False):  # the text "false" would count as true
+            raise BatchError(f"allow_partial must be True or False, not {self.allow_partial!r}.")
+
+
+class ItemRun(Struct, frozen=True, gc=False):
+    """How one row ended, and what it cost in millionths of a dollar."""
+
+    key: str
+    outcome: Outcome | str
+    attempts: int
+    cost_micros: float
+
+
+class RunSummary(Struct, frozen=True):
+    total: int
+    ok: int
+    retryable: int
+    permanent: int
+    quarantined: int
+    failure_rate: float
+    cost_micros: float
+
+
+class CommitMode(StrEnum):
+    ALL = "all"
+    PARTIAL = "partial"
+    HOLD = "hold"
+
+
+class CommitDecision(Struct, frozen=True):
+    mode: CommitMode
+    reason: str
+
+
+def summarize_run(runs: Iterable[ItemRun]) -> RunSummary:
+    """Count the outcomes and add up the cost, in one pass and constant memory."""
+    counts = {outcome.value: 0 for outcome in Outcome}
+    cost_micros: float = 0
+    for run in runs:
+        whole_number("attempts", run.attempts, minimum=0)
+        if run.cost_micros < 0:
+            raise ValueError(f"cost_micros must not be negative, but is {run.cost_micros!r}.")
+        if run.outcome not in counts:
+            raise ValueError(f"outcome must be one of {', '.join(counts)}, not {run.outcome!r}.")
+        counts[run.outcome] += 1
+        cost_micros += run.cost_micros
+    total = sum(counts.values())
+    failure_rate = (total - counts[Outcome.OK]) / total if total else 0.0
+    return RunSummary(total=total, failure_rate=failure_rate, cost_micros=cost_micros, **counts)
+
+
+def decide_commit(summary: RunSummary, policy: CommitPolicy) -> CommitDecision:
+    if summary.total == 0:
+        return CommitDecision(CommitMode.HOLD, "The batch has no rows, so there is nothing to publish.")
+    if summary.failure_rate == 0:
+        return CommitDecision(CommitMode.ALL, "Every row succeeded.")
+
+    rows = "row" if summary.total == 1 else "rows"
+    failed = f"{summary.total - summary.ok:,} of {summary.total:,} {rows} failed"
+    failed += f" ({_percent(summary.failure_rate)})"
+    allowed = f"the {_percent(policy.max_failure_rate)} that max_failure_rate allows"
+    if not policy.allow_partial:
+        return CommitDecision(CommitMode.HOLD, f"{failed}, and allow_partial is off.")
+    if summary.failure_rate <= policy.max_failure_rate:
+        return CommitDecision(CommitMode.PARTIAL, f"{failed}, within {allowed}.")
+    return CommitDecision(CommitMode.HOLD, f"{failed}, more than {allowed}.")
+
+
+def _percent(rate: float) -> str:
+    """Four significant digits, so that one failure in a million does not read as 0.00%."""
+    return f"{Decimal(f'{rate * 100:.4g}'):f}%"
