@@ -1,0 +1,80 @@
+"""Anthropic's Messages."""
+
+from perf_dagster.testing.apis.base import (
+    Api,
+    Asked,
+    Body,
+    Completion,
+    Conversation,
+    Prefix,
+    Question,
+    positive_integer,
+)
+from perf_dagster.testing.apis.schemas import anthropic_instance
+from perf_dagster.testing.http import Request
+from perf_dagster.testing.script import Rejected
+from perf_dagster.testing.settings import Settings
+from perf_dagster.testing.vendors import ANTHROPIC, new_id
+
+_CONVERSATION = Conversation(
+    roles=("user", "assistant"),
+    text_types=("text",),
+    other_types=("image", "document", "tool_use", "tool_result", "thinking"),
+    cache_mark="cache_control",
+)
+_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
+_VERSION_WITHOUT_SAMPLING = b"2026-10-21"
+
+
+class Messages(Api):
+    name = "messages"
+    route = "/messages"
+    vendor = ANTHROPIC
+
+    def questions(self, body: Body, request: Request) -> list[Question]:
+        if request.headers.get(b"anthropic-version") == _VERSION_WITHOUT_SAMPLING:
+            for name in ("temperature", "top_p", "top_k"):
+                if name in body:
+                    raise Rejected(400, f"{name}: this version of the API does not take it")
+        question = _CONVERSATION.read(body["messages"], body.get("system"))
+        question.output_cap = positive_integer(body, "max_tokens")
+        if question.output_cap is None:
+            raise Rejected(400, "max_tokens: the field is required")
+        if mark := body.get("cache_control"):  # at the top level, it marks the whole prompt
+            key = hash(str((body.get("system"), body["messages"])))
+            question.prefix = Prefix(key, question.input_tokens, mark.get("ttl"))
+        if output := (body.get("output_config") or {}).get("format"):
+            question.instance = anthropic_instance(output["schema"])
+        return [question]
+
+    def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:
+        (completion,) = completions
+        refused = completion.finish == "refusal"
+        reply: Body = {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": asked.model,
+            "content": [{"type": "text", "text": completion.text}] if completion.text and not refused else [],
+            "stop_reason": _STOP_REASONS[completion.finish],
+            "stop_sequence": None,
+            "stop_details": (
+                {"type": "refusal", "category": None, "explanation": completion.text} if refused else None
+            ),
+        }
+        if settings.usage:
+            prefix = asked.questions[0].prefix
+            read, written = completion.cache_read_tokens, completion.cache_write_tokens
+            written_for_an_hour = written if prefix is not None and prefix.ttl == "1h" else 0
+            reply["usage"] = {
+                "input_tokens": completion.input_tokens - read - written,
+                "cache_creation_input_tokens": written,
+                "cache_read_input_tokens": read,
+                "cache_creation": {
+                    "ephemeral_5m_input_tokens": written - written_for_an_hour,
+                    "ephemeral_1h_input_tokens": written_for_an_hour,
+                },
+                "output_tokens": completion.output_tokens,
+                "service_tier": "batch" if asked.batch else "standard",
+            }
+        return reply

@@ -1,0 +1,148 @@
+"""Just enough of an HTTP/1.1 server: a web framework would cost more CPU than the client under test."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from http.client import responses as REASONS
+from typing import Any, cast
+from urllib.parse import parse_qsl
+
+import httptools
+import msgspec
+
+from perf_dagster.testing.script import Raw, Rejected
+
+MAX_BODY_BYTES = 512 * 2**20  # OpenAI's limit on a file, the largest body that either provider takes
+JSON = b"content-type: application/json\r\n"
+
+
+class Request(msgspec.Struct, gc=False):
+    method: bytes
+    target: bytes  # path and query string
+    headers: dict[bytes, bytes]  # names in lower case
+    body: bytes
+
+    @property
+    def api_key(self) -> str:
+        get = self.headers.get
+        key = get(b"x-api-key") or get(b"api-key") or get(b"authorization", b"").removeprefix(b"Bearer ")
+        return key.decode("latin-1")
+
+    @property
+    def path(self) -> str:
+        return self.target.decode("latin-1")
+
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.path.partition("?")[2]))
+
+    def text_headers(self) -> dict[str, str]:
+        return {name.decode("latin-1"): value.decode("latin-1") for name, value in self.headers.items()}
+
+
+def parse(data: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any]) -> Any:
+    try:
+        return decoder.decode(data)
+    except (ValueError, RecursionError) as error:
+        raise Rejected(400, f"The body is not the JSON that this route takes: {error}") from None
+
+
+def header_lines(headers: Mapping[str, str] | None) -> bytes:
+    return "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items()).encode()
+
+
+def response(status: int, body: bytes, headers: bytes = JSON) -> bytes:
+    reason = REASONS.get(status, "Unknown").encode()
+    return b"HTTP/1.1 %d %b\r\ncontent-length: %d\r\n%b\r\n%b" % (status, reason, len(body), headers, body)
+
+
+def raw_body(raw: Raw) -> bytes:
+    if isinstance(raw.body, bytes):
+        return raw.body
+    return raw.body.encode() if isinstance(raw.body, str) else msgspec.json.encode(raw.body)
+
+
+def raw_response(raw: Raw) -> bytes:
+    headers = {"content-type": "application/json", "content-length": str(len(body := raw_body(raw)))}
+    headers.update((name.lower(), value) for name, value in (raw.headers or {}).items())
+    head = f"HTTP/1.1 {raw.status} {REASONS.get(raw.status, 'Unknown')}\r\n".encode()
+    return head + header_lines(headers) + b"\r\n" + body
+
+
+class Connection(asyncio.Protocol):
+    """Hands each request to `handle`, which answers, now or later, through `send`, `drop` or `hang`."""
+
+    def __init__(self, handle: Callable[[Request, "Connection"], None], connected: set["Connection"]) -> None:
+        self._handle = handle
+        self._connected = connected
+        self._parser = httptools.HttpRequestParser(self)
+        self._target = b""
+        self._headers: dict[bytes, bytes] = {}
+        self._chunks: list[bytes] = []
+        self._size = 0
+        self._keep_alive = True
+        self._on_close: Callable[[], None] | None = None
+
+    def send(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+            if not self._keep_alive:
+                self._transport.close()
+
+    def drop(self) -> None:
+        self._transport.abort()
+
+    def hang(self, trickle_s: float | None, on_close: Callable[[], None] | None = None) -> None:
+        if self._transport.is_closing():
+            if on_close is not None:
+                on_close()
+            return
+        self._on_close = on_close
+        if trickle_s is not None:
+            self._transport.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n%b\r\n" % JSON)
+            self._trickle(trickle_s)
+
+    def _trickle(self, every_s: float) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(b"1\r\n \r\n")
+            asyncio.get_running_loop().call_later(every_s, self._trickle, every_s)
+
+    def _refuse(self, status: int) -> None:
+        self._keep_alive = False
+        self.send(response(status, b"", b"connection: close\r\n"))
+
+    # Called by asyncio.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._connected.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connected.discard(self)
+        if self._on_close is not None:
+            self._on_close()
+
+    def data_received(self, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > MAX_BODY_BYTES:
+            self._refuse(413)
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._refuse(400)
+
+    # Called by the parser.
+
+    def on_url(self, piece: bytes) -> None:
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        request = Request(self._parser.get_method(), self._target, self._headers, b"".join(self._chunks))
+        self._target, self._headers, self._chunks, self._size = b"", {}, [], 0
+        self._keep_alive = self._parser.should_keep_alive()
+        self._handle(request, self)

@@ -1,0 +1,186 @@
+"""The model behind every route: it decides each row's answer and bills it, live or in a batch."""
+
+from collections.abc import Mapping
+from random import Random
+from threading import Lock
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+from perf_dagster.testing.apis import Asked, Completion, Prefix, Question
+from perf_dagster.testing.defaults import count_tokens, default_answer, first_tokens
+from perf_dagster.testing.http import Request
+from perf_dagster.testing.ledger import Ledger
+from perf_dagster.testing.script import Answer, Call, Drop, Error, Hang, Mishap, Raw
+from perf_dagster.testing.settings import Settings
+from perf_dagster.testing.vendors import OPENAI, Vendor
+
+MAX_CACHED_PREFIXES = 100_000
+
+
+class Model:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings  # replaced whole, from any thread
+        self.ledger = Ledger()
+        self.random = Random(settings.seed)
+        self.crash: BaseException | None = None  # the first exception from a test's own function
+        self._cached_from: dict[tuple[str, int], float] = {}
+        self._configuring = Lock()
+
+    def configure(self, changes: Mapping[str, Any]) -> None:
+        with self._configuring:
+            self.settings = self.settings.changed(changes)
+            if "seed" in changes:
+                self.random.seed(self.settings.seed)
+
+    def crashed(self, exception: BaseException) -> Error:
+        self.crash = self.crash or exception
+        return Error(500, f"The simulated provider, or a function given to it, raised {exception!r}")
+
+    def access_error(self, vendor: Vendor, request: Request) -> Error | None:
+        """Why this request is turned away, whatever it asks for."""
+        settings = self.settings
+        if settings.outage:
+            return Error(503, "The service is unavailable.")
+        if settings.api_key is not None and request.api_key != settings.api_key:
+            return Error(401, "Incorrect API key provided.", "invalid_api_key" if vendor is OPENAI else None)
+        return vendor.header_error(request)
+
+    def account_error(self, asked: Asked) -> Error | None:
+        settings, vendor = self.settings, asked.api.vendor
+        if settings.models is not None and asked.model not in settings.models:
+            code = "model_not_found" if vendor is OPENAI else None
+            return Error(404, f"The model `{asked.model}` does not exist.", code)
+        return vendor.out_of_credit if settings.out_of_credit else None
+
+    def receive(self, asked: Asked, now: float, *, throttled: bool = False) -> list[Call]:
+        """Count each row as an attempt. Calls cost time to build, so there are none if nobody looks."""
+        settings, ledger = self.settings, self.ledger
+        watched = settings.record or settings.respond is not None
+        headers = asked.request.text_headers() if watched else {}
+        calls = []
+        for question in asked.questions:
+            attempt = ledger.attempt(question.prompt, counts=not throttled) if settings.count_prompts else 1
+            if watched:
+                calls.append(
+                    Call(
+                        api=asked.api.name,
+                        model=asked.model,
+                        prompt=question.prompt,
+                        body=asked.body,
+                        headers=headers,
+                        path=asked.request.path,
+                        batch=asked.batch,
+                        attempt=attempt,
+                        at=now,
+                        throttled=throttled,
+                    )
+                )
+        if settings.record:
+            ledger.calls += calls
+        return calls
+
+    def answer(
+        self, asked: Asked, calls: list[Call], now: float, ready_at: float
+    ) -> tuple[list[Completion], Mishap | None]:
+        """What was billed, and what is to be sent in place of the reply, if anything."""
+        settings = self.settings
+        if settings.failure_rate and self.random.random() < settings.failure_rate:
+            return [], Error(500, "The server had an error while processing the request.")
+
+        scripted: list[Any] = []
+        mishap = None
+        if calls and settings.respond is not None:
+            try:
+                scripted = [_checked(settings.respond(call)) for call in calls]
+            except BaseException as exception:  # pytest's failures are not Exceptions
+                return [], self.crashed(exception)
+            mishaps = [result for result in scripted if isinstance(result, Mishap)]
+            mishap = min(mishaps, key=_is_billed, default=None)
+            if mishap is not None and not _is_billed(mishap):
+                return [], mishap
+
+        completions = []
+        for index, question in enumerate(asked.questions):
+            completion = _complete(asked, question, scripted[index] if scripted else None)
+            if question.prefix is not None:
+                self._use_cache(asked.model, question.prefix, completion, now, ready_at)
+            self._bill(question, completion, asked.batch)
+            completions.append(completion)
+        return completions, mishap
+
+    def _use_cache(
+        self, model: str, prefix: Prefix, completion: Completion, now: float, ready_at: float
+    ) -> None:
+        """As with the real ones, an entry can be read only once the call that wrote it has been answered."""
+        if prefix.tokens < self.settings.min_cache_tokens:
+            return
+        tokens = min(prefix.tokens, completion.input_tokens)
+        key = (model, prefix.key)
+        cached_from = self._cached_from.get(key, float("inf"))
+        if cached_from <= now:
+            completion.cache_read_tokens = tokens
+            self.ledger.stats.cache_read_tokens += tokens
+            return
+        completion.cache_write_tokens = tokens
+        self.ledger.stats.cache_write_tokens += tokens
+        if len(self._cached_from) >= MAX_CACHED_PREFIXES:
+            self._cached_from.clear()
+        self._cached_from[key] = min(cached_from, ready_at)
+
+    def _bill(self, question: Question, completion: Completion, batch: bool) -> None:
+        stats = self.ledger.stats
+        if self.settings.count_prompts:
+            self.ledger.note_billed_prompt(question.prompt)
+        else:
+            stats.rebilled = None
+        stats.input_tokens += completion.input_tokens
+        stats.output_tokens += completion.output_tokens
+        stats.batch_billed += batch
+        stats.billed += 1  # last, since other threads wait on it and then read the rest
+
+
+def _checked(result: object) -> Answer | Mishap | None:
+    if result is Drop or result is Hang:  # the class will do for an instance
+        return Drop() if result is Drop else Hang()
+    if isinstance(result, dict):
+        result = msgspec.json.encode(result).decode()
+    if isinstance(result, str):
+        return Answer(result)
+    if result is None or isinstance(result, Answer | Mishap):
+        return result
+    raise TypeError(
+        f"respond must return a str, dict, Answer, Error, Drop, Hang, Raw or None, not {result!r}"
+    )
+
+
+def _is_billed(mishap: Mishap) -> bool:
+    return not isinstance(mishap, Error) and (not isinstance(mishap, Raw) or 200 <= mishap.status < 300)
+
+
+def _default_text(asked: Asked, question: Question) -> str:
+    if not asked.api.writes_text:
+        return question.prompt
+    if question.instance is None:
+        return default_answer(question.prompt)
+    return msgspec.json.encode(question.instance(crc32(question.prompt.encode()), 0)).decode()
+
+
+def _complete(asked: Asked, question: Question, answer: Answer | Mishap | None) -> Completion:
+    if isinstance(answer, Answer):
+        input_tokens = question.input_tokens if answer.input_tokens is None else answer.input_tokens
+        output_tokens = count_tokens(answer.text) if answer.output_tokens is None else answer.output_tokens
+        completion = Completion(answer.text, answer.finish, input_tokens, output_tokens, answer.latency_s)
+    else:
+        text = _default_text(asked, question)
+        completion = Completion(text, "stop", question.input_tokens, count_tokens(text))
+
+    cap = question.output_cap
+    if not asked.api.writes_text:
+        completion.output_tokens = 0
+    elif cap is not None and completion.output_tokens > cap:
+        completion.text = first_tokens(completion.text, cap)
+        completion.finish = "length"
+        completion.output_tokens = cap
+    return completion
