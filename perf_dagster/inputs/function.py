@@ -1,0 +1,80 @@
+"""Prompt functions: the row that they are given, and what becomes of what they return or raise."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from perf_dagster.inputs.columns import Column, values_of
+from perf_dagster.inputs.errors import RowError
+from perf_dagster.inputs.messages import Rendered, encode_prompt
+from perf_dagster.inputs.names import ColumnNames
+from perf_dagster.records import BatchError
+
+PromptFunction: TypeAlias = Callable[[Mapping[str, Any]], Any]
+
+
+class _NoColumn(KeyError):
+    """A KeyError, so that `row.get` and `in` work, whose message reads as a sentence."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class _Values(dict[str, list[Any]]):
+    """Columns by any spelling of their names, turned into Python values only when first asked for."""
+
+    def __init__(self, names: ColumnNames, columns: Mapping[int, Column]) -> None:
+        self.names = names
+        self._columns = columns
+        self._absent: dict[str, str] = {}
+
+    def __missing__(self, name: str) -> list[Any]:
+        if name in self._absent:
+            raise _NoColumn(self._absent[name])
+        try:
+            position = self.names.position(str(name))
+        except BatchError as error:
+            if str(name) in self.names:
+                raise  # ambiguous, which `row.get` must not take for absent
+            self._absent[name] = str(error)
+            raise _NoColumn(str(error)) from None
+        values = self[name] = values_of(self._columns[position])
+        return values
+
+
+class _Row(Mapping[str, Any]):
+    __slots__ = ("_index", "_values")
+
+    def __init__(self, values: _Values, index: int) -> None:
+        self._values = values
+        self._index = index
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name][self._index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values.names.names)
+
+    def __len__(self) -> int:
+        return len(self._values.names.names)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def render_with(
+    function: PromptFunction, names: ColumnNames, columns: Mapping[int, Column], rows: int
+) -> Iterator[Rendered]:
+    values = _Values(names, columns)
+    for index in range(rows):
+        try:
+            yield encode_prompt(_call(function, _Row(values, index)))
+        except RowError as error:
+            yield error.problem
+
+
+def _call(function: PromptFunction, row: _Row) -> object:
+    try:
+        return function(row)
+    except Exception as error:
+        kind = "KeyError" if isinstance(error, _NoColumn) else type(error).__name__
+        raise RowError("prompt function raised", f"The prompt function raised {kind}: {error}") from error

@@ -1,0 +1,58 @@
+"""What a user may give as a source, as a list of tables."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+
+from perf_dagster.inputs.names import fold
+from perf_dagster.inputs.tables import ArrowTable, PandasTable, PolarsTable, Table
+from perf_dagster.records import BatchError
+
+
+class Part(NamedTuple):
+    label: str  # how a message names it
+    table: Table
+
+
+def open_source(source: object, named: Sequence[str], *, all_columns: bool) -> list[Part]:
+    """The parts that have rows. `named` are the columns that the batch names."""
+    needed = None if all_columns else named
+    if isinstance(source, Mapping):
+        labelled = {f"partition {key!r}": source[key] for key in sorted(source, key=str)}
+    else:
+        labelled = {"the source": source}
+    parts = [Part(label, _open_table(table, label, needed)) for label, table in labelled.items()]
+    parts = [part for part in parts if part.table.rows]
+    if not parts:
+        raise BatchError("The source is empty: it has no rows. Check the asset or the file that feeds it.")
+    return parts
+
+
+def _open_table(table: Any, label: str, needed: Sequence[str] | None) -> Table:
+    if isinstance(table, pd.DataFrame):
+        return PandasTable(table)
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return ArrowTable(pa.table(table))
+    if polars := sys.modules.get("polars"):  # whoever made a Polars frame has imported it
+        if isinstance(table, polars.LazyFrame):
+            table = _collect(table, needed, polars)
+        if isinstance(table, polars.DataFrame):
+            return PolarsTable(table)
+    raise BatchError(
+        f"Cannot read {label}, which is of type {type(table).__name__}. Give a pandas, Polars or Arrow "
+        "table, a mapping of partition keys to such tables, or a pathlib.Path to a file."
+    )
+
+
+def _collect(lazy: Any, needed: Sequence[str] | None, polars: Any) -> Any:
+    """Run the query once, for the needed columns. With one missing, a row is enough for the message."""
+    if needed is None:
+        return lazy.collect()
+    names = lazy.collect_schema().names()
+    wanted = set(map(fold, needed))
+    if not wanted <= set(map(fold, names)):
+        return lazy.head(1).collect()
+    return lazy.select(polars.nth([n for n, name in enumerate(names) if fold(name) in wanted])).collect()
