@@ -18,6 +18,7 @@ from perf_dagster.policy.commit import (
     decide_commit,
     summarize_run,
 )
+from perf_dagster.policy.limiter import Limiter, LimiterReport
 from perf_dagster.policy.resume import (
     IdempotencyLookup,
     IdempotencyState,
@@ -46,6 +47,8 @@ __all__ = [
     "IdempotencyLookup",
     "IdempotencyState",
     "ItemRun",
+    "Limiter",
+    "LimiterReport",
     "PeekableStore",
     "PressureAction",
     "PressureDecision",
