@@ -1,0 +1,160 @@
+"""One batch's paid replies, and the failures to get them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
+
+from perf_dagster.policy import VIRTUAL_BUCKETS, bucket_of
+from perf_dagster.store.database import Database, pieces, replace_where
+from perf_dagster.store.schema import answers, origins, setbacks
+
+# An answer's id is its row's shard (1 byte), the hash of its key (15) and its fingerprint (16). The
+# shard is the key's bucket of a fixed 256, whatever `buckets` is, and it leads so that writes stay local.
+SHARDS = VIRTUAL_BUCKETS
+ROW_BYTES = 16
+FINGERPRINT_BYTES = 16
+ID_BYTES = ROW_BYTES + FINGERPRINT_BYTES
+SHARD_PREFIXES = [bytes([shard]) for shard in range(SHARDS)]
+
+_IF_NEWER = replace_where(answers, "old.revision < excluded.revision")
+_UNLESS_OLDER = replace_where(setbacks, "old.revision <= excluded.revision")
+
+
+def answer_id(key: str, fingerprint: bytes) -> bytes:
+    key_hash = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+    return SHARD_PREFIXES[bucket_of(key)] + key_hash[: ROW_BYTES - 1] + fingerprint
+
+
+class Origin(Struct, frozen=True):
+    job: str
+    definition: str
+    format: str
+    model: str
+    output_cap: int | None
+    by_batch_api: bool
+
+
+class Answer(Struct, gc=False):
+    id: bytes
+    revision: int
+    origin: int | None
+    attempts: int  # 0 for a copy of a twin's answer
+    cut_off: bool
+    bought_at: float
+    cost_usd: float | None
+    reply: bytes
+
+
+class Setback(Struct, gc=False):
+    id: bytes
+    revision: int
+    job: str
+    outcome: str
+    cause: str
+    message: str
+    attempts: int
+
+
+class Answers:
+    def __init__(self, db: Database, batch: int) -> None:
+        self._db = db
+        self._batch = batch
+
+    def save(self, connection: sa.Connection, new: Sequence[Answer]) -> None:
+        """Keep each answer, unless its row has one of the same or a later revision."""
+        self._db.insert_many(connection, answers, self._rows(new), _IF_NEWER)
+
+    def save_setbacks(self, connection: sa.Connection, new: Sequence[Setback]) -> None:
+        self._db.insert_many(connection, setbacks, self._rows(new), _UNLESS_OLDER)
+
+    def _rows(self, records: Sequence[Answer] | Sequence[Setback]) -> list[tuple[Any, ...]]:
+        # PostgreSQL refuses a statement that names one row twice.
+        return list({record.id: (self._batch, *astuple(record)) for record in records}.values())
+
+    def find(self, ids: Sequence[bytes], *columns: str) -> dict[bytes, Any]:
+        """The stored answers among `ids`, each as a row of its id and the named columns."""
+        query = sa.select(answers.c.id, *answers.c[columns]).where(answers.c.batch == self._batch)
+        return {row[0]: row for row in self._db.rows_among(query, answers.c.id, ids)}
+
+    def existing(self, ids: Sequence[bytes]) -> set[bytes]:
+        query = sa.select(answers.c.id).where(answers.c.batch == self._batch)
+        return {id for (id,) in self._db.rows_among(query, answers.c.id, ids)}
+
+    def find_setbacks(self, ids: Sequence[bytes]) -> dict[bytes, Setback]:
+        query = sa.select(*setbacks.c[Setback.__struct_fields__]).where(setbacks.c.batch == self._batch)
+        return {row[0]: Setback(*row) for row in self._db.rows_among(query, setbacks.c.id, ids)}
+
+    def in_shard(self, shard: int, *columns: str, limit: int | None = None) -> Sequence[Any]:
+        low = SHARD_PREFIXES[shard]
+        return self._db.rows(
+            sa.select(answers.c.id, *answers.c[columns])
+            .where(answers.c.batch == self._batch, answers.c.id.between(low, low + b"\xff" * ID_BYTES))
+            .limit(limit)
+        )
+
+    def latest_origins(self, ids: Sequence[bytes]) -> Iterator[int | None]:
+        """For each id, the newest origin among the answers to its key, under any fingerprint."""
+        for piece in pieces(ids):
+            ranges = [(id[:ROW_BYTES], id[:ROW_BYTES] + b"\xff" * FINGERPRINT_BYTES) for id in piece]
+            relation, parameters = self._db.dialect.relation([answers.c.id, answers.c.id], ranges)
+            sql = (
+                f"SELECT (SELECT max(origin) FROM {answers.name} WHERE batch = {self._batch} "
+                f"AND id BETWEEN given.column1 AND given.column2) FROM {relation}"
+            )
+            yield from self._db.read(lambda c: c.exec_driver_sql(sql, parameters).scalars().all())  # noqa: B023
+
+    def count(self, *, bought_after: float | None = None) -> int:
+        query = sa.select(sa.func.count()).where(answers.c.batch == self._batch)
+        if bought_after is not None:
+            query = query.where(answers.c.bought_at > bought_after)
+        return int(self._db.value(query))
+
+    def delete(self, ids: Sequence[bytes]) -> None:
+        for piece in pieces(ids):
+            self._db.execute(
+                *(
+                    table.delete().where(
+                        table.c.batch == self._batch, self._db.dialect.among(table.c.id, piece)
+                    )
+                    for table in (answers, setbacks)
+                )
+            )
+
+    def forget_overcome_setbacks(self) -> None:
+        answered = sa.exists().where(
+            answers.c.batch == setbacks.c.batch,
+            answers.c.id == setbacks.c.id,
+            answers.c.revision >= setbacks.c.revision,
+        )
+        self._db.execute(setbacks.delete().where(setbacks.c.batch == self._batch, answered))
+
+    def add_origin(self, origin: Origin) -> int:
+        insert = origins.insert().values(batch=self._batch, **asdict(origin)).returning(origins.c.id)
+        return int(self._db.write(lambda connection: connection.execute(insert).scalar_one()))
+
+    def origins(self) -> "Origins":
+        return Origins(self._db, self._batch)
+
+
+class Origins(dict[int, Origin]):
+    """A batch's origins by id. An overlapping run may add one at any time, so a miss reads again."""
+
+    def __init__(self, db: Database, batch: int) -> None:
+        self._db = db
+        self._batch = batch
+        self._load()
+
+    def __missing__(self, id: int) -> Origin:
+        return self._load()[id]
+
+    def _load(self) -> dict[int, Origin]:
+        query = sa.select(origins.c.id, *origins.c[Origin.__struct_fields__])
+        found = {
+            id: Origin(*rest) for id, *rest in self._db.rows(query.where(origins.c.batch == self._batch))
+        }
+        self.update(found)
+        return found

@@ -1,0 +1,126 @@
+"""Reads and transactions that outlast a locked file, a full disk or a restarting server."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from perf_dagster.records import BatchError
+from perf_dagster.store.dialects import DIALECTS, Rows
+
+T = TypeVar("T")
+
+# SQLite takes 32,766 parameters in a statement, and no table here has over ten columns.
+ROWS_PER_STATEMENT = 3_000
+WARN_EVERY_S = 30.0
+
+
+class StoreError(BatchError):
+    """The store did not answer in time."""
+
+
+class Database:
+    """Work that fails in passing is run again, so all work must be safe to repeat."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = sa.make_url(url)
+            self.dialect = DIALECTS[parsed.get_backend_name()]
+        except (sa.exc.ArgumentError, ValueError, KeyError):
+            # The URL is not quoted: it may hold a password.
+            raise BatchError("store_url must look like sqlite:///path/to.db or postgresql://...") from None
+        self.name = parsed.set(query={}).render_as_string(hide_password=True)
+        self.now = self.dialect.now
+        self.patience_s = 60.0
+        self.warn: Callable[[str], None] = logging.getLogger("perf_dagster").warning
+        self._engine = self.dialect.create_engine(parsed)
+        # SQLite makes a second writer sleep and poll; within one process, a lock is quicker and fair.
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.dialect.one_writer else nullcontext()
+        )
+        self._warned_at = -WARN_EVERY_S
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def read(self, work: Callable[[sa.Connection], T]) -> T:
+        failing_since = None
+        while True:
+            try:
+                with self._engine.connect() as connection:
+                    return work(connection)
+            except sa.exc.DBAPIError as error:
+                cause = str(error.orig).strip().splitlines()[0]
+                if not (isinstance(error, sa.exc.OperationalError) or error.connection_invalidated):
+                    raise StoreError(f"The store at {self.name} cannot be used: {cause}") from error
+                now = time.monotonic()
+                failing_since = failing_since or now
+                if now - failing_since >= self.patience_s:
+                    raise StoreError(f"The store at {self.name} is not available: {cause}") from None
+                if now - failing_since > 1 and now - self._warned_at > WARN_EVERY_S:
+                    self._warned_at = now
+                    self.warn(f"Waiting for the store at {self.name}: {cause}")
+                time.sleep(min(1.0, 0.02 + (now - failing_since) / 4))
+
+    def write(self, work: Callable[[sa.Connection], T], *, lock: str | None = None) -> T:
+        def transaction(connection: sa.Connection) -> T:
+            with self._writer:
+                try:
+                    self.dialect.begin(connection, lock)
+                    result = work(connection)
+                    connection.exec_driver_sql("COMMIT")
+                except BaseException:
+                    connection.invalidate()  # closing rolls back, whatever state the failure left
+                    raise
+                return result
+
+        return self.read(transaction)
+
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
+        return self.read(lambda connection: connection.execute(query).all())
+
+    def value(self, query: sa.Executable) -> Any:
+        return self.read(lambda connection: connection.execute(query).scalar())
+
+    def clock(self) -> float:
+        return float(self.value(sa.select(self.now)))
+
+    def execute(self, *statements: sa.Executable) -> None:
+        self.write(lambda connection: [connection.execute(statement) for statement in statements])
+
+    def rows_among(self, query: Any, column: sa.Column[bytes], values: Sequence[bytes]) -> list[Any]:
+        found: list[Any] = []
+        for piece in pieces(values):
+            found += self.rows(query.where(self.dialect.among(column, piece)))
+        return found
+
+    def insert_many(
+        self, connection: sa.Connection, table: sa.Table, rows: Rows, on_conflict: str = "DO NOTHING"
+    ) -> None:
+        """Insert rows that hold a value for each of the table's columns, in order."""
+        columns = list(table.columns)
+        names = ", ".join(column.name for column in columns)
+        key = ", ".join(column.name for column in table.primary_key)
+        for piece in pieces(rows):
+            relation, parameters = self.dialect.relation(columns, piece)
+            # "WHERE true" keeps SQLite from reading ON as the start of a join condition.
+            connection.exec_driver_sql(
+                f"INSERT INTO {table.name} AS old ({names}) SELECT * FROM {relation} WHERE true "
+                f"ON CONFLICT ({key}) {on_conflict}",
+                parameters,
+            )
+
+
+def replace_where(table: sa.Table, condition: str = "true") -> str:
+    """The `on_conflict` that replaces the `old` row with the `excluded` one."""
+    values = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.columns if not c.primary_key)
+    return f"DO UPDATE SET {values} WHERE {condition}"
+
+
+def pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), ROWS_PER_STATEMENT):
+        yield items[start : start + ROWS_PER_STATEMENT]

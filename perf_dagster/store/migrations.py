@@ -1,0 +1,105 @@
+"""Brings a store of any released format up to today's. Steps are appended, never edited."""
+
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from perf_dagster.records import BatchError
+from perf_dagster.store.database import Database
+from perf_dagster.store.schema import PREFIX, identity
+
+if TYPE_CHECKING:
+    from alembic.operations import Operations
+
+
+def _create_tables(op: "Operations") -> None:
+    def table(name: str, key: dict[str, Any], required: dict[str, Any], *more: Any, **optional: Any) -> None:
+        op.create_table(
+            PREFIX + name,
+            *(sa.Column(column, kind, primary_key=True) for column, kind in key.items()),
+            *(sa.Column(column, kind, nullable=False) for column, kind in required.items()),
+            *(sa.Column(column, kind) for column, kind in optional.items()),
+            *more,
+        )
+
+    def belongs(column: str, parent: str) -> sa.ForeignKeyConstraint:
+        return sa.ForeignKeyConstraint([column], [f"{PREFIX}{parent}.id"], ondelete="CASCADE")
+
+    text, blob, real, flag = sa.Text, sa.LargeBinary, sa.Double, sa.Boolean
+    number, count = sa.Integer, sa.BigInteger
+    # fmt: off
+    table("identity", {"store_id": text}, {"version": number})
+    table("batches", {"id": number}, {"name": text}, sa.UniqueConstraint("name"), result_columns=sa.JSON)
+    table("origins", {"id": number},
+          {"batch": number, "job": text, "definition": text, "format": text, "model": text,
+           "by_batch_api": flag},
+          output_cap=number)
+    table("answers", {"batch": number, "id": blob},
+          {"revision": number, "attempts": number, "cut_off": flag, "bought_at": real, "reply": blob},
+          origin=number, cost_usd=real)
+    table("setbacks", {"batch": number, "id": blob},
+          {"revision": number, "job": text, "outcome": text, "cause": text, "message": text,
+           "attempts": number})
+    table("plans", {"id": text}, {"batch": number, "period": text, "planned_at": real, "published": flag},
+          sequence=number, digest=text, replacements=text, definition=text, summary=sa.JSON)
+    table("plan_parts", {"plan": text, "number": number},
+          {"kind": text, "first_shard": number, "last_shard": number, "row_count": number, "data": blob},
+          belongs("plan", "plans"))
+    table("plan_files", {"plan": text, "sha256": text}, {"content": blob}, belongs("plan", "plans"))
+    table("plan_twins", {"plan": text, "id": blob},
+          {"revision": number, "source_id": blob, "source_revision": number}, belongs("plan", "plans"))
+    table("jobs", {"batch": number, "period": text, "job": text},
+          {"plan": text, "digest": text, "started_at": real, "active_at": real}, verdict=text)
+    table("owners", {"id": text}, {"expires_at": real})
+    table("claims", {"batch": number, "scope": blob}, {"owner": text}, belongs("owner", "owners"))
+    table("tallies", {"ledger": text, "holder": text},
+          {"first_attempts": count, "retries": count, "new_replies": count, "new_failures": count,
+           "unpriced": count, "spent_usd": real, "charged_usd": real, "granted_usd": real},
+          owner=text, by_bucket=sa.JSON)
+    table("senders", {"scope": text, "id": text}, {"expires_at": real, "fraction": real, "report": blob})
+    table("submissions", {"token": text},
+          {"batch": number, "origin": number, "endpoint": text, "account": text, "stage": text,
+           "changed_at": real, "row_count": number, "rows": blob},
+          wish=text, file_id=text, provider_id=text)
+    # fmt: on
+    op.create_index(f"ix_{PREFIX}origins_batch", PREFIX + "origins", ["batch"])
+    op.create_index(f"ix_{PREFIX}claims_owner", PREFIX + "claims", ["owner"])
+    op.create_index(PREFIX + "plans_of_period", PREFIX + "plans", ["batch", "period"])
+
+
+# A store's format version is the number of steps that it has been through.
+STEPS: list[Callable[["Operations"], None]] = [_create_tables]
+
+
+def migrate(db: Database) -> str:
+    """Run the missing steps, all or none, and return the store's id."""
+    store_id, version = db.read(_identity)
+    if version > len(STEPS):
+        raise BatchError(
+            f"The store at {db.name} has format {version}, and this release reads up to {len(STEPS)}. "
+            "Upgrade perf-dagster."
+        )
+    if version == len(STEPS):
+        return store_id
+
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+
+    def upgrade(connection: sa.Connection) -> str:
+        store_id, version = _identity(connection)  # another run may have got the lock first
+        for step in STEPS[version:]:
+            step(Operations(MigrationContext.configure(connection)))
+        connection.execute(identity.delete())
+        connection.execute(identity.insert().values(store_id=store_id, version=max(version, len(STEPS))))
+        return store_id
+
+    return db.write(upgrade, lock="migration")
+
+
+def _identity(connection: sa.Connection) -> tuple[str, int]:
+    if not sa.inspect(connection).has_table(identity.name):
+        return uuid.uuid4().hex, 0
+    store_id, version = connection.execute(sa.select(identity.c.store_id, identity.c.version)).one()
+    return store_id, version

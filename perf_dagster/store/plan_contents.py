@@ -1,0 +1,123 @@
+"""What a plan holds: compressed Arrow tables, attached files and twins."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+
+import pyarrow as pa
+import sqlalchemy as sa
+from msgspec import Struct
+
+from perf_dagster.store.answers import SHARDS
+from perf_dagster.store.database import Database, replace_where
+from perf_dagster.store.schema import answers, plan_files, plan_parts, plan_twins, setbacks
+
+
+class PartKind(StrEnum):
+    CARRIED = "carried"  # key and keep columns, in source order
+    ROWS = "rows"  # each row's key, position and answer id, for a range of shards
+    REQUESTS = "requests"  # prompts to send, for one shard
+    FAILURES = "failures"  # the failures table, as the gate last made it
+
+
+class Part(Struct, frozen=True):
+    number: int
+    first_shard: int
+    last_shard: int
+    row_count: int
+
+
+class Twin(Struct, frozen=True, gc=False):
+    id: bytes
+    revision: int
+    source_id: bytes
+    source_revision: int
+
+
+def pack(table: pa.Table, compression: str = "zstd") -> bytes:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def unpack(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+
+class PlanContents:
+    def __init__(self, db: Database, batch: int, plan: str) -> None:
+        self.id = plan
+        self._db = db
+        self._batch = batch
+        self._parts = plan_parts.c.plan == plan
+
+    def add(self, kind: PartKind, tables: Iterable[tuple[range, pa.Table]]) -> None:
+        """Append tables, each with the shards that it covers."""
+        last = self._db.value(sa.select(sa.func.max(plan_parts.c.number)).where(self._parts))
+        rows = [
+            (self.id, number, kind.value, shards[0], shards[-1], len(table), pack(table))
+            for number, (shards, table) in enumerate(tables, (last or 0) + 1)
+        ]
+        if rows:
+            self._db.write(lambda connection: self._db.insert_many(connection, plan_parts, rows))
+
+    def parts(self, kind: PartKind) -> list[Part]:
+        query = sa.select(*plan_parts.c[Part.__struct_fields__]).where(self._parts, plan_parts.c.kind == kind)
+        return [Part(*row) for row in self._db.rows(query.order_by(plan_parts.c.number))]
+
+    def read(self, parts: Sequence[Part]) -> list[pa.Table]:
+        """The parts that are still there: requests go once they are all answered."""
+        named = plan_parts.c.number.in_([part.number for part in parts])
+        query = sa.select(plan_parts.c.data).where(self._parts, named).order_by(plan_parts.c.number)
+        return [unpack(data) for (data,) in self._db.rows(query)]
+
+    def scan(self, kind: PartKind, shards: range = range(SHARDS)) -> Iterator[tuple[Part, pa.Table]]:
+        for part in self.parts(kind):
+            if part.first_shard <= shards[-1] and part.last_shard >= shards[0]:
+                for table in self.read([part]):
+                    yield part, table
+
+    def drop(self, kind: PartKind, *, except_shards: Iterable[int] = ()) -> None:
+        unwanted = (plan_parts.c.kind == kind) & plan_parts.c.first_shard.not_in(list(except_shards))
+        self._db.execute(plan_parts.delete().where(self._parts, unwanted))
+
+    def drop_files(self) -> None:
+        self._db.execute(plan_files.delete().where(plan_files.c.plan == self.id))
+
+    def add_files(self, files: dict[str, bytes]) -> None:
+        rows = [(self.id, sha256, content) for sha256, content in files.items()]
+        self._db.write(lambda connection: self._db.insert_many(connection, plan_files, rows))
+
+    def files(self, digests: Sequence[str]) -> dict[str, bytes]:
+        named = (plan_files.c.plan == self.id) & plan_files.c.sha256.in_(digests)
+        return dict(self._db.rows(sa.select(plan_files.c.sha256, plan_files.c.content).where(named)))
+
+    def add_twins(self, twins: Sequence[Twin]) -> None:
+        rows = [(self.id, t.id, t.revision, t.source_id, t.source_revision) for t in twins]
+        self._db.write(lambda connection: self._db.insert_many(connection, plan_twins, rows))
+
+    def copy_to_twins(self) -> None:
+        """Give each twin its own free copy, which it keeps if `dedupe` is switched off or its source goes."""
+
+        def copy(table: sa.Table, condition: str, **changed: str) -> sa.TextClause:
+            changed |= {"id": "twin.id", "revision": "twin.revision"}
+            names = [column.name for column in table.columns]
+            values = ", ".join(changed.get(name, f"source.{name}") for name in names)
+            return sa.text(
+                f"INSERT INTO {table.name} AS old ({', '.join(names)}) SELECT {values} "
+                f"FROM {plan_twins.name} AS twin CROSS JOIN {table.name} AS source "
+                "WHERE twin.plan = :plan AND source.batch = :batch AND source.id = twin.source_id "
+                "AND source.revision >= twin.source_revision "
+                f"ON CONFLICT (batch, id) {replace_where(table, condition)}"
+            ).bindparams(plan=self.id, batch=self._batch)
+
+        if self._db.value(sa.select(sa.exists().where(plan_twins.c.plan == self.id))):
+            # A copy is renewed when its source was asked again, as after an invalid reply.
+            stale = (
+                "old.revision = excluded.revision AND old.attempts = 0 AND old.bought_at < excluded.bought_at"
+            )
+            self._db.execute(
+                copy(answers, f"old.revision < excluded.revision OR ({stale})", attempts="0", cost_usd="0"),
+                copy(setbacks, "old.revision <= excluded.revision", attempts="0"),
+            )

@@ -1,0 +1,183 @@
+"""The store's tables as they are today. Every change here needs a step in `migrations.py`."""
+
+import sqlalchemy as sa
+
+# The prefix lets the store share a PostgreSQL database with Dagster's own tables.
+PREFIX = "perf_dagster_"
+
+metadata = sa.MetaData()
+
+
+def _table(name: str, *items: sa.schema.SchemaItem) -> sa.Table:
+    return sa.Table(PREFIX + name, metadata, *items)
+
+
+def _part_of_plan() -> sa.Column[int]:
+    return sa.Column("plan", sa.ForeignKey(plans.c.id, ondelete="CASCADE"), primary_key=True)
+
+
+identity = _table(
+    "identity",
+    sa.Column("store_id", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+)
+
+batches = _table(
+    "batches",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.Text, nullable=False, unique=True),
+    sa.Column("result_columns", sa.JSON),
+)
+
+# What many answers have in common: the job and definition that bought them, and how to read them.
+origins = _table(
+    "origins",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("batch", sa.Integer, nullable=False, index=True),
+    sa.Column("job", sa.Text, nullable=False),
+    sa.Column("definition", sa.Text, nullable=False),
+    sa.Column("format", sa.Text, nullable=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("output_cap", sa.Integer),
+    sa.Column("by_batch_api", sa.Boolean, nullable=False),
+)
+
+# An answer is replaced only by one of a higher revision. So a plan can ask for a new answer without
+# deleting the old one, and of two writers of one revision the first wins.
+answers = _table(
+    "answers",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("id", sa.LargeBinary, primary_key=True),
+    sa.Column("revision", sa.Integer, nullable=False),
+    sa.Column("origin", sa.Integer),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("cut_off", sa.Boolean, nullable=False),
+    sa.Column("bought_at", sa.Double, nullable=False),
+    sa.Column("cost_usd", sa.Double),
+    sa.Column("reply", sa.LargeBinary, nullable=False),
+)
+
+# The last failure to get a revision of an answer.
+setbacks = _table(
+    "setbacks",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("id", sa.LargeBinary, primary_key=True),
+    sa.Column("revision", sa.Integer, nullable=False),
+    sa.Column("job", sa.Text, nullable=False),
+    sa.Column("outcome", sa.Text, nullable=False),
+    sa.Column("cause", sa.Text, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False),
+)
+
+# A plan with no sequence number is a draft that is still being written.
+plans = _table(
+    "plans",
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("batch", sa.Integer, nullable=False),
+    sa.Column("period", sa.Text, nullable=False),
+    sa.Column("planned_at", sa.Double, nullable=False),
+    sa.Column("published", sa.Boolean, nullable=False),
+    sa.Column("sequence", sa.Integer),
+    sa.Column("digest", sa.Text),
+    sa.Column("replacements", sa.Text),
+    sa.Column("definition", sa.Text),
+    sa.Column("summary", sa.JSON),
+    sa.Index(PREFIX + "plans_of_period", "batch", "period"),
+)
+
+plan_parts = _table(
+    "plan_parts",
+    _part_of_plan(),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("first_shard", sa.Integer, nullable=False),
+    sa.Column("last_shard", sa.Integer, nullable=False),
+    sa.Column("row_count", sa.Integer, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+plan_files = _table(
+    "plan_files",
+    _part_of_plan(),
+    sa.Column("sha256", sa.Text, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# Rows that take a copy of another row's answer, under `dedupe`.
+plan_twins = _table(
+    "plan_twins",
+    _part_of_plan(),
+    sa.Column("id", sa.LargeBinary, primary_key=True),
+    sa.Column("revision", sa.Integer, nullable=False),
+    sa.Column("source_id", sa.LargeBinary, nullable=False),
+    sa.Column("source_revision", sa.Integer, nullable=False),
+)
+
+jobs = _table(
+    "jobs",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("period", sa.Text, primary_key=True),
+    sa.Column("job", sa.Text, primary_key=True),
+    sa.Column("plan", sa.Text, nullable=False),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("active_at", sa.Double, nullable=False),
+    sa.Column("verdict", sa.Text),
+)
+
+owners = _table(
+    "owners",
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.Double, nullable=False),
+)
+
+claims = _table(
+    "claims",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("scope", sa.LargeBinary, primary_key=True),
+    sa.Column("owner", sa.ForeignKey(owners.c.id, ondelete="CASCADE"), nullable=False, index=True),
+)
+
+# A ledger is the sum of its holders' rows. Each writes only its own totals, so a write is safe to repeat.
+tallies = _table(
+    "tallies",
+    sa.Column("ledger", sa.Text, primary_key=True),
+    sa.Column("holder", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text),
+    sa.Column("first_attempts", sa.BigInteger, nullable=False),
+    sa.Column("retries", sa.BigInteger, nullable=False),
+    sa.Column("new_replies", sa.BigInteger, nullable=False),
+    sa.Column("new_failures", sa.BigInteger, nullable=False),
+    sa.Column("unpriced", sa.BigInteger, nullable=False),
+    sa.Column("spent_usd", sa.Double, nullable=False),
+    sa.Column("charged_usd", sa.Double, nullable=False),
+    sa.Column("granted_usd", sa.Double, nullable=False),
+    sa.Column("by_bucket", sa.JSON),
+)
+
+senders = _table(
+    "senders",
+    sa.Column("scope", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Column("fraction", sa.Double, nullable=False),
+    sa.Column("report", sa.LargeBinary, nullable=False),
+)
+
+# Rows that are out in a provider's batch, from the intent to create it until it is collected.
+submissions = _table(
+    "submissions",
+    sa.Column("token", sa.Text, primary_key=True),
+    sa.Column("batch", sa.Integer, nullable=False),
+    sa.Column("origin", sa.Integer, nullable=False),
+    sa.Column("endpoint", sa.Text, nullable=False),
+    sa.Column("account", sa.Text, nullable=False),
+    sa.Column("wish", sa.Text),
+    sa.Column("stage", sa.Text, nullable=False),
+    sa.Column("changed_at", sa.Double, nullable=False),
+    sa.Column("file_id", sa.Text),
+    sa.Column("provider_id", sa.Text),
+    sa.Column("row_count", sa.Integer, nullable=False),
+    sa.Column("rows", sa.LargeBinary, nullable=False),
+)

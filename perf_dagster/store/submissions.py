@@ -1,0 +1,106 @@
+"""The record of rows that are out in a provider's batch."""
+
+from collections.abc import Callable
+from enum import StrEnum
+
+import sqlalchemy as sa
+from msgspec import Struct, convert, msgpack
+from msgspec.structs import asdict
+
+from perf_dagster.store.database import Database
+from perf_dagster.store.leases import Lease
+from perf_dagster.store.schema import submissions
+
+
+class Stage(StrEnum):
+    PREPARED = "prepared"  # a file may have been uploaded; no batch exists
+    CREATING = "creating"  # a batch may exist, under an id that we do not know
+    SUBMITTED = "submitted"
+    COLLECTED = "collected"  # the results are stored; only the provider's files remain
+    CLOSED = "closed"  # kept so that its id is never mistaken for that of a lost batch
+
+
+class Wish(StrEnum):
+    """What the user has asked of whoever is looking after a submission."""
+
+    CANCEL = "cancel"
+    FORGET = "forget"
+
+
+class Submission(Struct):
+    token: str
+    origin: int
+    endpoint: str
+    account: str  # a short salted hash, to tell whether the API key has changed
+    row_count: int
+    stage: Stage = Stage.PREPARED
+    changed_at: float = 0.0
+    file_id: str | None = None
+    provider_id: str | None = None
+    wish: Wish | None = None
+
+
+class SubmittedRow(Struct, array_like=True, gc=False):
+    id: bytes
+    revision: int
+    bucket: int
+    key: str
+    attempts: int = 0  # in this job
+    never_tried: bool = True  # in any job
+    asked_again: bool = False  # after an unusable reply
+    earlier_cost_usd: float | None = 0.0  # of that reply
+    reserved_usd: float = 0.0
+
+
+class LeaseLostError(Exception):
+    """Another owner has taken over, so the write was refused."""
+
+
+class Submissions:
+    def __init__(self, db: Database, batch: int) -> None:
+        self._db = db
+        self._batch = batch
+
+    def open(self) -> list[Submission]:
+        query = sa.select(*submissions.c[Submission.__struct_fields__]).where(
+            submissions.c.batch == self._batch, submissions.c.stage != Stage.CLOSED
+        )
+        return [convert(row._asdict(), Submission) for row in self._db.rows(query)]
+
+    def rows(self, submission: Submission) -> list[SubmittedRow]:
+        """Empty once the submission is closed."""
+        data = self._db.value(sa.select(submissions.c.rows).where(submissions.c.token == submission.token))
+        return msgpack.decode(data, type=list[SubmittedRow])
+
+    def known_provider_ids(self) -> set[str]:
+        """Of every batch in the store: they may share an account."""
+        query = sa.select(submissions.c.provider_id).where(submissions.c.provider_id.is_not(None))
+        return {id for (id,) in self._db.rows(query)}
+
+    def wish(self, wish: Wish) -> None:
+        """Leave a wish on every open submission."""
+        still_open = (submissions.c.batch == self._batch) & (submissions.c.stage != Stage.CLOSED)
+        self._db.execute(submissions.update().where(still_open).values(wish=wish.value))
+
+    def save_if_held(
+        self,
+        lease: Lease,
+        submission: Submission,
+        rows: list[SubmittedRow] | None = None,
+        also: Callable[[sa.Connection], None] | None = None,
+    ) -> None:
+        values = asdict(submission) | {"changed_at": self._db.now, "stage": submission.stage.value}
+        del values["wish"]  # the user's to write
+        if rows is not None:
+            values["rows"] = msgpack.encode(rows)
+
+        def save(connection: sa.Connection) -> None:
+            if not lease.renew_if_ours(connection):
+                raise LeaseLostError
+            update = submissions.update().where(submissions.c.token == submission.token).values(values)
+            if connection.execute(update).rowcount == 0:
+                connection.execute(submissions.insert().values(batch=self._batch, **values))
+            if also is not None:
+                also(connection)
+
+        self._db.write(save)
