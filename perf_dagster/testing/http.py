@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from http.client import responses as REASONS
+from http import HTTPStatus
 from typing import Any, cast
 from urllib.parse import parse_qsl
 
 import httptools
 import msgspec
 
-from perf_dagster.testing.script import Raw, Rejected
+from perf_dagster.testing.script import Drop, Hang, Raw, Rejected
 
 MAX_BODY_BYTES = 512 * 2**20  # OpenAI's limit on a file, the largest body that either provider takes
 JSON = b"content-type: application/json\r\n"
+REASONS = {status.value: status.phrase for status in HTTPStatus}
+
+Delivery = bytes | Drop | Hang
 
 
 class Request(msgspec.Struct, gc=False):
@@ -54,21 +57,19 @@ def response(status: int, body: bytes, headers: bytes = JSON) -> bytes:
     return b"HTTP/1.1 %d %b\r\ncontent-length: %d\r\n%b\r\n%b" % (status, reason, len(body), headers, body)
 
 
-def raw_body(raw: Raw) -> bytes:
-    if isinstance(raw.body, bytes):
-        return raw.body
-    return raw.body.encode() if isinstance(raw.body, str) else msgspec.json.encode(raw.body)
-
-
 def raw_response(raw: Raw) -> bytes:
-    headers = {"content-type": "application/json", "content-length": str(len(body := raw_body(raw)))}
+    if isinstance(raw.body, bytes):
+        body = raw.body
+    else:
+        body = raw.body.encode() if isinstance(raw.body, str) else msgspec.json.encode(raw.body)
+    headers = {"content-type": "application/json", "content-length": str(len(body))}
     headers.update((name.lower(), value) for name, value in (raw.headers or {}).items())
     head = f"HTTP/1.1 {raw.status} {REASONS.get(raw.status, 'Unknown')}\r\n".encode()
     return head + header_lines(headers) + b"\r\n" + body
 
 
 class Connection(asyncio.Protocol):
-    """Hands each request to `handle`, which answers, now or later, through `send`, `drop` or `hang`."""
+    """Hands each request to `handle`, which answers, now or later, through `send` or `deliver`."""
 
     def __init__(self, handle: Callable[[Request, "Connection"], None], connected: set["Connection"]) -> None:
         self._handle = handle
@@ -82,23 +83,31 @@ class Connection(asyncio.Protocol):
         self._on_close: Callable[[], None] | None = None
 
     def send(self, data: bytes) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(data)
-            if not self._keep_alive:
-                self._transport.close()
+        self._write(data)
+        if not self._keep_alive:
+            self._transport.close()
+
+    def deliver(self, delivery: Delivery) -> None:
+        if isinstance(delivery, bytes):
+            self.send(delivery)
+        elif isinstance(delivery, Drop):
+            self.drop()
+        elif delivery.trickle_s is not None:
+            self._write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n%b\r\n" % JSON)
+            self._trickle(delivery.trickle_s)
 
     def drop(self) -> None:
         self._transport.abort()
 
-    def hang(self, trickle_s: float | None, on_close: Callable[[], None] | None = None) -> None:
+    def when_closed(self, callback: Callable[[], None]) -> None:
         if self._transport.is_closing():
-            if on_close is not None:
-                on_close()
-            return
-        self._on_close = on_close
-        if trickle_s is not None:
-            self._transport.write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n%b\r\n" % JSON)
-            self._trickle(trickle_s)
+            callback()
+        else:
+            self._on_close = callback
+
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
 
     def _trickle(self, every_s: float) -> None:
         if not self._transport.is_closing():

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 from uuid import UUID
 
-import rstr
+from rstr.xeger import Xeger
 
 from perf_dagster.testing.script import Rejected
 
@@ -23,6 +23,11 @@ _DESCRIBED_BOUND = re.compile(
     r"\b(minimum|maximum|exclusiveM(?:in|ax)imum|multipleOf|m(?:in|ax)(?:Length|Items))[\"']?\s*[:=]\s*"
     r"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 )
+
+
+def _mix(seed: int, salt: int) -> int:
+    """A seed for one part of a value. The hash of integers is the same in every process."""
+    return hash((seed, salt)) >> 16  # the lowest bits are poorly mixed
 
 
 def _day(seed: int) -> str:
@@ -51,7 +56,7 @@ def compile_schema(root: Schema) -> Maker:
 class _Compiler:
     def __init__(self, root: Schema) -> None:
         self._root = root
-        self._references: dict[str, Maker | None] = {}
+        self._references: dict[str, Any] = {}
 
     def compile(self, schema: Schema | bool) -> Maker:
         if isinstance(schema, bool):
@@ -89,7 +94,7 @@ class _Compiler:
                 raise Rejected(400, f"Invalid schema: {unknown!r} is not a type.")
 
     def _reference(self, pointer: str) -> Maker:
-        references: dict[str, Any] = self._references
+        references = self._references
         if pointer not in references:
             references[pointer] = None  # a recursive schema comes back here before it is compiled
             target = self._root
@@ -99,13 +104,16 @@ class _Compiler:
         return lambda seed, depth: references[pointer](seed, depth + 1)
 
     def _union(self, options: list[Schema]) -> Maker:
+        if any(option.get("type") == "number" for option in options):
+            # A Decimal is "a number or a string", and not every string will do.
+            options = [option for option in options if option.get("type") != "string"]
         makers = [self.compile(option) for option in options]
         ranks = [(option.get("type") != "null", "$ref" in option) for option in options]
         simplest = [maker for maker, rank in zip(makers, ranks, strict=True) if rank == min(ranks)]
 
         def make(seed: int, depth: int) -> Any:
             choices = makers if depth < SHRINK_DEPTH else simplest
-            return choices[seed % len(choices)](hash((seed, -1)), depth)
+            return choices[seed % len(choices)](_mix(seed, 0), depth)
 
         return make
 
@@ -116,7 +124,7 @@ class _Compiler:
             for salt, (name, field) in enumerate(schema.get("properties", {}).items())
         ]
         return lambda seed, depth: {
-            name: make(hash((seed, salt)), depth)
+            name: make(_mix(seed, salt), depth)
             for salt, name, make, needed in fields
             if needed or depth < SHRINK_DEPTH
         }
@@ -133,7 +141,7 @@ class _Compiler:
             items: list[Any] = []
             for salt in range(length * TRIES):
                 maker = leading[len(items)] if len(items) < len(leading) else rest
-                item = maker(hash((seed, salt)), depth)
+                item = maker(_mix(seed, salt), depth)
                 if not (unique and item in items):
                     items.append(item)
                 if len(items) == length:
@@ -153,7 +161,7 @@ def _string(schema: Schema) -> Maker:
     pattern = re.compile(schema["pattern"])
 
     def make(seed: int, depth: int) -> str:
-        strings = rstr.Rstr(Random(seed))
+        strings = Xeger(Random(seed), star_plus_limit=shortest + 10)
         for _ in range(TRIES):
             text = strings.xeger(pattern.pattern)
             if shortest <= len(text) <= longest and pattern.search(text):
@@ -166,8 +174,10 @@ def _string(schema: Schema) -> Maker:
 def _number(schema: Schema) -> Maker:
     """Draws whole numbers of a step: the schema's own, 1 for an integer, or else a hundredth of the range."""
     integer = schema["type"] == "integer"
-    above, below = schema.get("exclusiveMinimum", -math.inf), schema.get("exclusiveMaximum", math.inf)
-    low, high = max(schema.get("minimum", above), above), min(schema.get("maximum", below), below)
+    above: float = schema.get("exclusiveMinimum", -math.inf)
+    below: float = schema.get("exclusiveMaximum", math.inf)
+    low: float = max(schema.get("minimum", -math.inf), above)
+    high: float = min(schema.get("maximum", math.inf), below)
     span = max(100 if integer else 1, 10 * schema.get("multipleOf", 0))
     if low == -math.inf:
         low = 0 if high > 0 else high - span

@@ -6,20 +6,13 @@ from collections import deque
 from time import monotonic
 
 from perf_dagster.testing.apis import Api, Asked
-from perf_dagster.testing.http import Connection, Request, raw_response
+from perf_dagster.testing.http import Connection, Delivery, Request
 from perf_dagster.testing.limits import RateLimits
 from perf_dagster.testing.model import Model
-from perf_dagster.testing.script import Drop, Error, Hang, Mishap, Raw, Rejected
+from perf_dagster.testing.script import Error, Hang, Raw, Rejected
 from perf_dagster.testing.vendors import Vendor
 
-Delivery = bytes | Drop | Hang
 TICKS_PER_S = 1000  # replies that fall due in one tick share a timer
-
-
-def delivery_of(mishap: Mishap, vendor: Vendor, headers: bytes = b"") -> Delivery:
-    if isinstance(mishap, Error):
-        return vendor.fail(mishap, headers)
-    return raw_response(mishap) if isinstance(mishap, Raw) else mishap
 
 
 class LiveCalls:
@@ -65,7 +58,7 @@ class LiveCalls:
         if mishap is None:
             delivery = vendor.respond(api.reply(asked, completions, settings), 200, headers)
         else:
-            delivery = delivery_of(mishap, vendor, headers)
+            delivery = vendor.delivery(mishap, headers)
             if isinstance(mishap, Error | Raw):
                 self._ledger.note_error(mishap.status)
 
@@ -102,13 +95,10 @@ class LiveCalls:
     def _deliver(self, connection: Connection, delivery: Delivery) -> None:
         self._serving -= 1
         if isinstance(delivery, Hang):
-            connection.hang(delivery.trickle_s, self._land)
-            return
-        self._land()  # first, so that a client with its reply in hand never sees it in flight
-        if isinstance(delivery, bytes):
-            connection.send(delivery)
+            connection.when_closed(self._land)
         else:
-            connection.drop()
+            self._land()  # first, so that a client with its reply in hand never sees it in flight
+        connection.deliver(delivery)
 
     def _land(self) -> None:
         self._ledger.stats.in_flight -= 1

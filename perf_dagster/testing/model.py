@@ -12,7 +12,7 @@ from perf_dagster.testing.apis import Asked, Completion, Prefix, Question
 from perf_dagster.testing.defaults import count_tokens, default_answer, first_tokens
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.ledger import Ledger
-from perf_dagster.testing.script import Answer, Call, Drop, Error, Hang, Mishap, Raw
+from perf_dagster.testing.script import Answer, Call, Error, Mishap, Raw, as_mishap
 from perf_dagster.testing.settings import Settings
 from perf_dagster.testing.vendors import OPENAI, Vendor
 
@@ -142,14 +142,14 @@ class Model:
 
 
 def _checked(result: object) -> Answer | Mishap | None:
-    if result is Drop or result is Hang:  # the class will do for an instance
-        return Drop() if result is Drop else Hang()
     if isinstance(result, dict):
         result = msgspec.json.encode(result).decode()
     if isinstance(result, str):
         return Answer(result)
-    if result is None or isinstance(result, Answer | Mishap):
+    if result is None or isinstance(result, Answer):
         return result
+    if mishap := as_mishap(result):
+        return mishap
     raise TypeError(
         f"respond must return a str, dict, Answer, Error, Drop, Hang, Raw or None, not {result!r}"
     )

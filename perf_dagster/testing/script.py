@@ -70,6 +70,12 @@ Respond = Callable[[Call], str | dict[str, Any] | Answer | Mishap | None]
 OnBatchStep = Callable[[str], Mishap | None]
 
 
+def as_mishap(value: object) -> Mishap | None:
+    if value is Drop or value is Hang:  # the class will do for an instance
+        return Drop() if value is Drop else Hang()
+    return value if isinstance(value, Mishap) else None
+
+
 class Rejected(Exception):
     """Raised wherever a request turns out to deserve an error response."""
 

@@ -8,6 +8,7 @@ import msgspec
 
 from perf_dagster.records import BatchError
 from perf_dagster.testing.apis import Api, api_at
+from perf_dagster.testing.batches import BatchDesk
 from perf_dagster.testing.http import Connection, Request, parse
 from perf_dagster.testing.live import LiveCalls
 from perf_dagster.testing.model import Model
@@ -27,13 +28,14 @@ class Service:
     def __init__(self, model: Model, loop: asyncio.AbstractEventLoop) -> None:
         self._model = model
         self._live = LiveCalls(model, loop)
+        self._batches = BatchDesk(model, loop)
 
     def handle(self, request: Request, connection: Connection) -> None:
         path, api = _route(request.target)
         try:
             if api is not None and request.method == b"POST":
                 self._live.handle(api, request, connection)
-            else:
+            elif not self._batches.handle(path, request, connection):
                 connection.send(OPENAI.respond(self._control(path, request)))
         except Rejected as rejected:
             connection.send(OPENAI.fail(rejected.error))
@@ -42,6 +44,7 @@ class Service:
 
     def settings_changed(self) -> None:
         self._live.serve_queue()
+        self._batches.advance()
 
     def _control(self, path: str, request: Request) -> object:
         match request.method, path.rpartition("/")[2]:

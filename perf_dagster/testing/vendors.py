@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from perf_dagster.testing.http import JSON, REASONS, Request, header_lines, response
-from perf_dagster.testing.script import Error
+from perf_dagster.testing.http import JSON, REASONS, Delivery, Request, header_lines, raw_response, response
+from perf_dagster.testing.script import Error, Mishap, Raw
 
 # A random start keeps the ids of one server apart from those of the next.
 _serials = count(int.from_bytes(os.urandom(8)) << 32)
@@ -47,6 +47,11 @@ class Vendor(ABC):
 
     def fail(self, error: Error, headers: bytes = b"") -> bytes:
         return self.respond(self.error_body(error), error.status, headers + header_lines(error.headers))
+
+    def delivery(self, mishap: Mishap, headers: bytes = b"") -> Delivery:
+        if isinstance(mishap, Error):
+            return self.fail(mishap, headers)
+        return raw_response(mishap) if isinstance(mishap, Raw) else mishap
 
 
 def _message(error: Error) -> str:
