@@ -1,0 +1,80 @@
+"""The interface for adding a provider."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from perf_dagster.records import Fault, Message, Reply, RequestSpec
+from perf_dagster.wire import faults
+from perf_dagster.wire.endpoint import Endpoint
+
+
+class Request(Struct, kw_only=True):
+    """What differs between two calls of one batch."""
+
+    prompts: list[list[Message]]  # one, unless max_rows allows more; the system prompt comes first
+    files: Mapping[str, bytes]  # the content of each FilePart, by its sha256
+    cache_prefix: int = 0  # this many leading messages are shared with other rows and worth caching
+    cacheable: bool = False  # it is long enough that a provider might cache it unasked
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.prompts[0]
+
+
+class WireFormat(ABC):
+    """How one API spells requests and replies. It holds no state and does no I/O.
+
+    A subclass needs `name`, `path`, `body` and `read`. The rest have defaults.
+    """
+
+    name: str  # stored beside each answer, to find the format that reads it: never change it
+    path: str  # added to the base URL
+    max_rows = 1
+    max_bytes = 250_000  # of prompts, in a request of many rows
+    generates = True  # false if there are no output tokens, and so no cap
+    cap_names: tuple[str, ...] = ("max_tokens",)  # the spellings of the output cap that it knows
+    reserved_params: tuple[str, ...] = ()  # besides model, messages, stream and the like
+    image_tokens = 50_000  # the most that one image can be billed as
+    # True if the text of a lone user message goes into the body once, unchanged, and changes
+    # nothing else there. Such bodies are then cut from a template, without calling `body`.
+    copies_text = False
+
+    def settings(self, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+        """The fields that all requests share, less the cap. Called once; may raise BatchError."""
+        return {"model": spec.model, **spec.params}
+
+    @abstractmethod
+    def body(self, request: Request, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+        """The fields that carry the rows. Raises BatchError for a row that cannot be carried."""
+
+    @abstractmethod
+    def read(self, raw: bytes) -> Reply:
+        """Reads a `Reply.raw`, when it arrives and at every publish. Raises if it holds no reply."""
+
+    def replies(self, body: bytes, sizes: Sequence[int]) -> list[Reply]:
+        """Splits a successful call into a reply for each prompt, given their lengths in bytes."""
+        return [self.read(body)]
+
+    def classify(self, status: int, body: bytes) -> Fault:
+        return faults.classify(status, body)
+
+    def headers(self, endpoint: Endpoint, spec: RequestSpec, key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    def default_cap(self, spec: RequestSpec) -> int | None:
+        """The output cap to send when the user set none, for an API that requires one."""
+        return None
+
+    def cap_name(self, endpoint: Endpoint, spec: RequestSpec) -> str:
+        """Which of `cap_names` to try first."""
+        return self.cap_names[0]
+
+    def optional_fields(self, endpoint: Endpoint) -> tuple[str, ...]:
+        """Fields of our own adding, which are left out once a server refuses them by name."""
+        return ()
+
+    def __repr__(self) -> str:
+        return f"<WireFormat {self.name}>"
