@@ -1,5 +1,6 @@
 """What a user may give as a source, as a list of tables."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow as pa
 
+from perf_dagster.inputs.files import matching_files, read_file
 from perf_dagster.inputs.names import fold
 from perf_dagster.inputs.tables import ArrowTable, PandasTable, PolarsTable, Table
 from perf_dagster.records import BatchError
@@ -20,11 +22,13 @@ class Part(NamedTuple):
 def open_source(source: object, named: Sequence[str], *, all_columns: bool) -> list[Part]:
     """The parts that have rows. `named` are the columns that the batch names."""
     needed = None if all_columns else named
-    if isinstance(source, Mapping):
+    if isinstance(source, os.PathLike):
+        parts = [Part(str(path), read_file(path, named)) for path in matching_files(source)]
+    elif isinstance(source, Mapping):
         labelled = {f"partition {key!r}": source[key] for key in sorted(source, key=str)}
+        parts = [Part(label, _open_table(table, label, needed)) for label, table in labelled.items()]
     else:
-        labelled = {"the source": source}
-    parts = [Part(label, _open_table(table, label, needed)) for label, table in labelled.items()]
+        parts = [Part("the source", _open_table(source, "the source", needed))]
     parts = [part for part in parts if part.table.rows]
     if not parts:
         raise BatchError("The source is empty: it has no rows. Check the asset or the file that feeds it.")

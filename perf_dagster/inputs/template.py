@@ -101,7 +101,8 @@ class Template:
                 filled += _attachments(cell) or [piece.text(cell)]
         parts: list[Any] = []
         for is_text, run in groupby(filled, key=lambda each: isinstance(each, str)):
-            parts += ["".join(run)] if is_text else run
+            pieces = list(run)
+            parts += ["".join(pieces)] if is_text else pieces
         return parts
 
     def digests(self, values: Mapping[str, list[Any]]) -> list[bytes]:
