@@ -16,6 +16,7 @@ Schema = dict[str, Any]
 Maker = Callable[[int, int], Any]  # (seed, references followed so far) -> value
 
 SHRINK_DEPTH = 3  # this many references down, lists are as short as allowed and unions are null
+MAX_MIN_SIZE = 100_000  # the most that a schema may demand as minItems or minLength
 TRIES = 100  # at a value that is drawn and then checked
 
 # Where a provider refuses these keywords, clients move them into the description for the model to read.
@@ -63,6 +64,8 @@ class _Compiler:
             schema = {}
         described = _DESCRIBED_BOUND.findall(schema.get("description") or "")
         schema = {keyword: float(value) for keyword, value in described} | schema
+        if max(schema.get("minItems", 0), schema.get("minLength", 0)) > MAX_MIN_SIZE:
+            raise Rejected(400, f"Invalid schema: minItems and minLength may be at most {MAX_MIN_SIZE}.")
 
         if "$ref" in schema:
             return self._reference(schema["$ref"])

@@ -209,6 +209,7 @@ BOUNDED = {**CLOSED, "properties": {"a": {"type": "integer", "minimum": 1}}}
         ({"stream": True}, "stream"),
         (strict({"type": "object"}), "additionalProperties"),
         (strict(BOUNDED), "lacks 'a'"),
+        (strict({**CLOSED, "properties": {"a": {"minLength": 10**9}}, "required": ["a"]}), "minLength"),
         ({"route": "/embeddings", "input": ["a", ""]}, "empty"),
         ({"route": "/messages"}, "max_tokens"),
         ({"route": "/messages", "max_tokens": 9, "messages": [{"role": "system", "content": "x"}]}, "system"),

@@ -43,9 +43,9 @@ def _instance(schema: Schema, rules: Rules | None) -> Maker:
 @lru_cache(maxsize=256)
 def _compile(encoded: bytes, rules: Rules | None) -> Maker:
     schema = msgspec.json.decode(encoded)
-    if rules is not None and (fault := next(rules(schema), None)):
-        raise Rejected(400, f"Invalid schema: {fault}.")
     try:
+        if rules is not None and (fault := next(rules(schema), None)):
+            raise Rejected(400, f"Invalid schema: {fault}.")
         maker = compile_schema(schema)
         maker(0, 0)
     except (KeyError, ValueError, ArithmeticError, RecursionError, re.error) as error:
