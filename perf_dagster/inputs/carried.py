@@ -27,6 +27,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
 class ColumnType(NamedTuple):
     arrow: pa.DataType | None  # None where no type fits
     origin: Origin = Origin()
+    all_null: bool = False
 
 
 def origin_of(dtype: Any) -> Origin:
@@ -53,7 +54,7 @@ class Carrier:
         return pa.table([self._array(name, columns[name]) for name in self._types], schema=self._schema)
 
     def _array(self, name: str, column: Column) -> Any:
-        kind, origin = self._types[name]
+        kind, origin, _ = self._types[name]
         try:
             if origin.tagged:
                 values = map(objects.native, column if isinstance(column, list) else column.to_pylist())
@@ -74,7 +75,7 @@ def _all_null(column: Any) -> bool:
 
 def _common_type(types: Sequence[ColumnType]) -> ColumnType:
     # A part in which the column is all null says nothing about its type.
-    types = [each for each in types if each.arrow != pa.null()] or types
+    types = [each for each in types if not each.all_null and each.arrow != pa.null()] or types
     origins = {each.origin for each in types}
     origin = origins.pop() if len(origins) == 1 else Origin()
     if all(each.arrow is not None for each in types):
@@ -101,8 +102,10 @@ def _to_series(column: pa.ChunkedArray, origin: Origin) -> Any:
     series = _nullable_series(column, origin)
     if origin.categories is None:
         return _with_dtype(series, origin.dtype)
-    categories = pd.Index(_with_dtype(pd.Series(objects.load(origin.categories), dtype=object), origin.dtype))
-    return pd.Series(pd.Categorical(series.astype(object), categories, ordered=origin.ordered))
+    categories = pd.Index(objects.load(origin.categories), dtype=object, tupleize_cols=False)
+    codes = categories.get_indexer(pd.Index(series, dtype=object))
+    dtype = pd.CategoricalDtype(_with_dtype(categories, origin.dtype), origin.ordered)
+    return pd.Series(pd.Categorical.from_codes(codes.tolist(), dtype=dtype))
 
 
 def _nullable_series(column: pa.ChunkedArray, origin: Origin) -> Any:

@@ -8,7 +8,7 @@ import dataclasses
 import datetime as dt
 import json
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -39,11 +39,11 @@ def plain(value: Any) -> Any:
     kind = type(value)
     if kind is str or kind is int:
         return value
-    if is_missing(value):
-        return None
-    if kind is float:
+    if kind is float and value == value:
         # pandas turns a column of integers into floats as soon as one of them is missing.
         return int(value) if value.is_integer() and abs(value) < _LARGEST_INTEGER else value
+    if value is None or is_missing(value):
+        return None
     if isinstance(value, np.generic):
         return _from_numpy(value)
     if isinstance(value, np.ndarray) and value.ndim == 1:
@@ -67,6 +67,9 @@ def _from_numpy(value: Any) -> Any:
 
 def spell(value: Any) -> str:
     """A cell as text. Lists and dicts are JSON; a missing value is nothing."""
+    value = plain(value)
+    if speller := _COMMON_TYPES.get(type(value)):
+        return speller(value)
     value = _unwrapped(value)
     if value is None:
         return ""
@@ -173,3 +176,14 @@ def _as_json(value: Any, depth: int) -> str:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+# A short cut for the types that fill most columns.
+_COMMON_TYPES: dict[type, Callable[[Any], str]] = {
+    str: str,
+    int: str,
+    bool: str,
+    float: _spell_number,
+    dt.date: str,
+    dt.datetime: _spell_datetime,
+}

@@ -4,6 +4,7 @@ import base64
 import datetime as dt
 import json
 import os
+import re
 from collections.abc import Callable
 from decimal import Decimal
 from enum import Enum
@@ -19,6 +20,7 @@ from perf_dagster.inputs.attachments import Image, Pdf
 from perf_dagster.inputs.cells import is_missing, plain
 
 _TAG = "$type"
+_NEEDS_JSON = re.compile(r"^\s*[\[{]|[\ud800-\udfff]")
 _TEXTS_PER_CHECK = 10_000
 
 # Tag: the type, its JSON form, and the way back. A subclass stands before its base.
@@ -60,29 +62,41 @@ def native(value: Any) -> Any:
     return float(value) if isinstance(value, float | np.floating) else plain(value)
 
 
-def arrow_type(values: list[Any]) -> pa.DataType | None:
-    """The Arrow type that gives these native values back unchanged, if there is one."""
-    kinds = set(map(type, values)) - {type(None)}
-    if not kinds <= _NATIVE or (len(kinds) > 1 and kinds != {int, float}):
-        return None
+def arrow_type(values: list[Any], *, one_number_type: bool = False) -> pa.DataType | None:
+    """The Arrow type that gives these values back unchanged, if there is one.
+
+    With `one_number_type`, as in JSON and workbooks, an integer among floats may come back a float.
+    """
     try:
+        if set(map(type, values)) != {str}:
+            values = list(map(native, values))
+        kinds = set(map(type, values)) - {type(None)}
+        if not kinds <= _NATIVE or (len(kinds) > 1 and not (one_number_type and kinds == {int, float})):
+            return None
         if kinds == {str}:
             for start in range(0, len(values), _TEXTS_PER_CHECK):
                 pa.array(values[start : start + _TEXTS_PER_CHECK], pa.large_string())
             return pa.large_string()
         array = pa.array(values)
-        return array.type if array.to_pylist() == values else None
-    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        fits_parquet = "struct<>" not in str(array.type)
+        return array.type if fits_parquet and array.to_pylist() == values else None
+    except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):
         return None
 
 
 def dump(value: Any) -> str:
     """Raises TypeError for an object that JSON and the tags cannot hold."""
+    # Text that cannot be taken for JSON stands as it is, for whoever reads the column outside pandas.
+    if isinstance(value, str) and not _NEEDS_JSON.search(value) and load(value) is value:
+        return value
     return json.dumps(_tagged(value))
 
 
 def load(text: str) -> Any:
-    return json.loads(text, object_hook=_untagged)
+    try:
+        return json.loads(text, object_hook=_untagged)
+    except ValueError:
+        return text
 
 
 def _tagged(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from perf_dagster.inputs.carried import Carrier, ColumnType
@@ -92,6 +93,9 @@ def _locator(part: Part, rows_before: int) -> Callable[[int], str]:
 
 def _keys(columns: Mapping[str, Column], locate: Callable[[int], str]) -> list[str]:
     for name, column in columns.items():
-        if not isinstance(column, list) and pa.types.is_floating(column.type):
+        if isinstance(column, list):
+            if float in set(map(type, column)):
+                check_exact(name, np.array([cell if type(cell) is float else 0.0 for cell in column]), locate)
+        elif pa.types.is_floating(column.type):
             check_exact(name, column.to_numpy(zero_copy_only=False), locate)
     return keys_of({name: values_of(column) for name, column in columns.items()}, locate)

@@ -36,13 +36,6 @@ def _in_blocks(columns: Sequence[Any], rows: int, step: int = BLOCK_ROWS) -> Ite
         yield [column[start : start + step] for column in columns]
 
 
-def _object_type(values: list[Any]) -> pa.DataType | None:
-    try:
-        return objects.arrow_type(list(map(objects.native, values)))
-    except RecursionError:
-        return None
-
-
 class ArrowTable:
     def __init__(self, table: pa.Table) -> None:
         self._table = table
@@ -50,7 +43,8 @@ class ArrowTable:
         self.rows: int = table.num_rows
 
     def column_type(self, position: int) -> ColumnType:
-        return ColumnType(storable(self._table.column(position).type))
+        column = self._table.column(position)
+        return ColumnType(storable(column.type), all_null=column.null_count == self.rows)
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
         columns = [self._table.column(position) for position in positions]
@@ -68,7 +62,7 @@ class ObjectTable:
         self.rows = len(columns[0]) if columns else 0
 
     def column_type(self, position: int) -> ColumnType:
-        return ColumnType(_object_type(self._columns[position]))
+        return ColumnType(objects.arrow_type(self._columns[position], one_number_type=True))
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
         return _in_blocks([self._columns[position] for position in positions], self.rows)
@@ -92,9 +86,9 @@ class PandasTable:
         if _arrow_holds(sample.dtype):
             kind = storable(_from_pandas(sample.array[:0]).type)
         else:
-            kind = _object_type(sample.tolist())
+            kind = objects.arrow_type(sample.tolist())
         try:
-            return ColumnType(kind, origin_of(column.dtype))
+            return ColumnType(kind, origin_of(column.dtype), all_null=bool(column.isna().all()))
         except TypeError:
             return ColumnType(None)  # categories that cannot be carried: the first row says so
 
@@ -132,7 +126,7 @@ class PolarsTable:
     def column_type(self, position: int) -> ColumnType:
         column = self._columns[position]
         if _polars_only(column):
-            return ColumnType(_object_type(column.to_list()))
+            return ColumnType(objects.arrow_type(column.to_list()))
         return ColumnType(storable(column.head(0).to_arrow().type))
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:

@@ -18,6 +18,7 @@ from perf_dagster.inputs.messages import Rendered, encode_prompt, encode_text
 from perf_dagster.inputs.names import fold, listed
 from perf_dagster.records import BatchError, LinkPart, Problem
 
+_ALWAYS_TEXT = {str, int, float, bool, Decimal, dt.date, dt.datetime, type(None)}
 _BRACES_HINT = "For a literal brace, as in a JSON example, write {{ or }}."
 
 
@@ -25,6 +26,13 @@ class _Field(NamedTuple):
     column: str
     conversion: str | None
     format_spec: str
+
+    def texts(self, values: list[Any]) -> list[str] | None:
+        """A whole column's text at once, unless a cell may fail or be an attachment."""
+        kinds = set(map(type, values))
+        if self.conversion or self.format_spec or not kinds <= _ALWAYS_TEXT:
+            return None
+        return values if kinds == {str} else list(map(spell, values))
 
     def text(self, value: Any) -> str:
         if value is None:
@@ -72,9 +80,10 @@ class Template:
     def render(self, values: Mapping[str, list[Any]]) -> Iterator[Rendered]:
         """Each row's prompt, from the plain values of its columns."""
         columns = [values[field.column] for field in self._fields]
-        all_text = all(set(map(type, column)) == {str} for column in columns)
-        verbatim = all_text and not any(field.conversion or field.format_spec for field in self._fields)
-        for cells in zip(*columns, strict=True):
+        texts = list(map(_Field.texts, self._fields, columns))
+        spelt = [column for column in texts if column is not None]
+        verbatim = len(spelt) == len(columns)
+        for cells in zip(*(spelt if verbatim else columns), strict=True):
             try:
                 if verbatim:
                     yield encode_text(self._pattern % cells) if any(map(str.strip, cells)) else self._blank

@@ -76,6 +76,8 @@ def _layout(text: str, delimiter: str, named: Sequence[str]) -> _Layout | None:
         for row in islice(csv.reader(lines(), delimiter=delimiter), MAX_HEADER_ROW):
             rows.append(row)
             ends.append(end)
+    if rows and text.startswith("sep="):  # Excel's hint, which is neither title nor header
+        rows[0] = []
     header = find_header(rows, named)
     return header and _Layout(delimiter, rows, ends, header)
 
@@ -114,10 +116,14 @@ def _parse(path: Path, text: str, start: int, delimiter: str, width: int, *, quo
     names = [str(position) for position in range(width)]
     try:
         return pyarrow.csv.read_csv(
-            pa.BufferReader(text[start:].encode()),
+            # From the header's line end, or Arrow would take a first U+FEFF for a byte-order mark.
+            pa.BufferReader(text[start - 1 :].encode()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False),
             pyarrow.csv.ParseOptions(
-                delimiter, quote_char=quoted and '"', newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=delimiter,
+                quote_char=quoted and '"',
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()),

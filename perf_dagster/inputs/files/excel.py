@@ -38,7 +38,7 @@ def _visible_sheets(path: Path) -> dict[str, list[list[Any]]]:
     try:
         with CalamineWorkbook.from_path(path) as workbook:
             return {
-                sheet.name: workbook.get_sheet_by_name(sheet.name).to_python()
+                sheet.name: workbook.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python()
                 for sheet in workbook.sheets_metadata
                 if sheet.visible == SheetVisibleEnum.Visible
             }

@@ -1,0 +1,243 @@
+import csv
+import datetime as dt
+import io
+import json
+import sys
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from perf_dagster.inputs.files import text
+from perf_dagster.records import BatchError
+from tests.inputs.reading import Read
+
+HEADER = ["id", "text", "price"]
+ROWS = [["007", 'Café; "closed",\nagain', "1.50"], ["8", "NA", "2024-01-02"], ["9", " Größe für 5 € ", ""]]
+TEXTS = [row[1] for row in ROWS]
+
+
+def as_csv(rows=(HEADER, *ROWS), **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return out.getvalue()
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="a.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def assert_clean(path):
+    read = Read(path, key="id", keep=True)
+    assert read.contents == TEXTS
+    assert read.keys == ["007", "8", "9"]
+    assert read.frame.fillna("").to_numpy().tolist() == ROWS
+    assert Read(path).contents == TEXTS
+    assert Read(path, lambda row: row["text"]).contents == TEXTS
+
+
+SAVED = {
+    "clean": as_csv(),
+    "no last newline": as_csv().rstrip("\n"),
+    "byte-order mark": as_csv().encode("utf-8-sig"),
+    "UTF-16": as_csv(delimiter="\t").encode("utf-16"),
+    "UTF-16 big-endian": ("\ufeff" + as_csv()).encode("utf-16-be"),
+    "Windows-1252": as_csv().encode("cp1252"),
+    "CRLF": as_csv(lineterminator="\r\n"),
+    "semicolons": as_csv(delimiter=";"),
+    "bars": as_csv(delimiter="|"),
+    "all quoted": as_csv(quoting=csv.QUOTE_ALL),
+    "header case": as_csv([[" ID", "Text ", "PRICE"], *ROWS]),
+    "empty rows": as_csv([[], HEADER, [], ROWS[0], ["", "", ""], [" "], *ROWS[1:], ["", ""], []]),
+    "title": as_csv([["Tickets, March"], [], HEADER, *ROWS], delimiter=";"),
+    "padded title": as_csv([["Tickets", "", ""], HEADER, *ROWS]),
+    "separator line": "sep=;\n" + as_csv(delimiter=";"),
+    "trailing delimiter": as_csv([[*row, ""] for row in [HEADER, *ROWS]]),
+    "joined files": as_csv([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_csv_as_people_save_it(name, save):
+    assert_clean(save(SAVED[name]))
+
+
+@pytest.mark.parametrize(
+    ("content", "contents"),
+    [
+        ('text\nhello, world\n"a, ""b"""\nc;d\n', ["hello, world", 'a, "b"', "c;d"]),
+        ("Title\ntext\na, b\nc, d\n", ["a, b", "c, d"]),
+        ("text\ntext\n", ["text"]),
+        ('id,text\n1,5" disk\n2,6" disk\n', ['5" disk', '6" disk']),
+        ('id\ttext\n1\t"Hi" she said\n2\t"unclosed\n3\tc\n', ['"Hi" she said', '"unclosed', "c"]),
+        ("id,text\r1,a\r2,b\r", ["a", "b"]),
+        ("Exported today\nid,text\n1,a\n", ["a"]),
+        (",text\n0,a\n1,text\n", ["a", "text"]),
+        ("id,text\n1," + "x" * 200_000, ["x" * 200_000]),
+        ("text\n😀§§¶¤ Ã© ☃\n", ["😀§§¶¤ Ã© ☃"]),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_odd_files_with_one_reading(content, contents, save):
+    assert Read(save(content)).contents == contents
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('id,text\n1,"a\nb"\n2,b, c\n', "Line 4 of .* has 3 cells where the header has 2"),
+        ("id,text\r\n1,a\r\n2\r\n", "Line 3 of .* has 1 cells"),
+        ('id,text\n1,"unclosed\n2,b\n', "line 2 of .* starts with a quote"),
+        ('id,text\n1,a\n2,"Hi" she said\n', "line 3 of .* starts with a quote"),
+        ('id,text\n1,"unclosed\n2,"b, c"\n', "line 2 of .* starts with a quote"),
+        ("id,kind\n1,image\n2,text\n3,video\n", "which row .* is the header"),
+        ("Text\nid;text\n1;a\n", "which row .* is the header"),
+        ("Title\n\nid;txt\n1;a\n", "Did you mean 'txt'"),
+        ("id,text,text\n1,a,b\n", "ambiguous"),
+        ("id,text\n1,a\n".encode("utf-16-le"), "Save it as UTF-8"),
+        (b"id,text\n1,\x81\x8d\n", "Save it as UTF-8"),
+        ("", "empty"),
+        ("id,text", "empty"),
+        ("id,text\n\n,\n", "empty"),
+        ("id,text\n\n", "empty"),
+    ],
+)
+def test_an_ambiguous_or_broken_file_names_the_cause(content, message, save):
+    with pytest.raises(BatchError, match=message):
+        Read(save(content))
+
+
+def test_a_header_is_not_guessed_when_the_batch_names_no_column(save):
+    path = save("text\nhello, world\nyes, please\nno, thanks\n")
+    with pytest.raises(BatchError, match=r"which row .* is the header"):
+        Read(path, lambda row: str(dict(row)))
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.lists(st.text(',;\t|"\r\n aé€😀\u2028\ufeff', max_size=6), min_size=1, max_size=5),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, cells, delimiter, encoding):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    rows = [["text", "id"], *([cell, n] for n, cell in enumerate(cells))]
+    path.write_bytes(as_csv(rows, delimiter=delimiter, lineterminator="\r\n").encode(encoding))
+    assert Read(path, key="id", keep="text").frame["text"].fillna("").tolist() == cells
+
+
+def test_a_file_over_the_limit_is_refused(save, monkeypatch):
+    monkeypatch.setattr(text, "MAX_TEXT_FILE_BYTES", 10)
+    with pytest.raises(BatchError, match="Convert it to Parquet"):
+        Read(save(as_csv()))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_json_lines(encoding, save):
+    lines = [json.dumps(dict(zip(HEADER, row, strict=True)), ensure_ascii=False) for row in ROWS]
+    lines[1] = lines[1].replace('"text"', '"Text"')
+    assert_clean(save("\r\n\r\n".join(lines).encode(encoding), "a.jsonl"))
+
+
+def test_json_lines_keep_their_types(save):
+    path = save('{"id": 9007199254740993, "v": "a\u2028b"}\n{"id": "b", "v": [1], "n": 1}\n', "a.jsonl")
+    read = Read(path, "{v}", key="id", keep="n")
+    assert read.contents == ["a\u2028b", "[1]"]
+    assert read.frame["id"].tolist() == [2**53 + 1, "b"]
+    assert read.frame["n"].dtype == "Int64"
+
+
+@pytest.mark.parametrize("line", ['{"text": ', "[1]", "[" * 100_000], ids=len)
+def test_a_broken_json_line_is_named(line, save):
+    with pytest.raises(BatchError, match=r"Line 3 of .* is not a JSON object"):
+        Read(save('{"text": "a"}\n\n' + line, "a.jsonl"))
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_excel(tmp_path):
+    rows = [["Tickets"], [], *([None, *row] for row in [["ID", "Text", "price"], ROWS[0], [], *ROWS[1:]])]
+    assert_clean(workbook(tmp_path / "a.xlsx", tickets=rows, hidden=rows))
+
+
+def test_excel_finds_the_sheet_and_keeps_numbers_and_dates(tmp_path):
+    rows = [["id", "text"], [7, dt.datetime(2024, 1, 2)], [8, 1.5]]
+    read = Read(workbook(tmp_path / "a.xlsx", notes=[["Read me"]], data=rows), key="id")
+    assert (read.keys, read.contents) == (["7", "8"], ["2024-01-02", "1.5"])
+    with pytest.raises(BatchError, match=r"Several sheets .* 'march', 'april'"):
+        Read(workbook(tmp_path / "b.xlsx", march=rows, april=rows))
+
+
+def test_excel_without_its_extra(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(BatchError, match=r"perf-dagster\[excel\]"):
+        Read(save("", "a.xlsx"))
+
+
+def test_parquet_from_pandas(tmp_path):
+    pd.DataFrame(ROWS, columns=HEADER, index=[5, 3, 9]).to_parquet(tmp_path / "a.parquet")
+    assert_clean(tmp_path / "a.parquet")
+
+
+def test_parquet_columns_with_dots(tmp_path):
+    pq.write_table(pa.table({"a": [{"b": 1, "c": 2}], "a.b": [3]}), tmp_path / "a.parquet")
+    assert Read(tmp_path / "a.parquet", "{a.b} {a}").contents == ['3 {"b": 1, "c": 2}']
+
+
+def test_a_glob_is_read_in_name_order_and_by_column_name(save, tmp_path):
+    save(as_csv([row[::-1] for row in [HEADER, *ROWS[1:]]], delimiter=";"), "b.csv")
+    save(as_csv([HEADER, ROWS[0]]), "a.csv")
+    save("", "empty.csv")
+    save("junk", "~$a.csv")
+    assert_clean(tmp_path / "**" / "*.csv")
+
+
+def test_files_whose_columns_differ(save, tmp_path):
+    save("id,text,note\n1,a,n\n", "a.csv")
+    save("id,text\n2,b\n", "b.csv")
+    assert Read(tmp_path / "*.csv").contents == ["a", "b"]
+    with pytest.raises(BatchError, match=r"no column 'note' in .*b\.csv"):
+        Read(tmp_path / "*.csv", keep="note")
+    with pytest.raises(BatchError, match=r"b\.csv differ in 'note'"):
+        Read(tmp_path / "*.csv", keep=True)
+    assert "b.csv" in Read(tmp_path / "*.csv", lambda row: row["note"]).problems[1].message
+
+
+def test_a_name_with_brackets_is_not_a_glob(save):
+    assert_clean(save(as_csv(), "a[1].CSV"))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("absent.csv", "No file matches"),
+        ("*.tsv", "No file matches"),
+        ("", "is a folder"),
+        ("a.doc", "must end in one of"),
+        ("a.parquet", "Cannot read"),
+        ("a.xlsx", "Cannot read"),
+    ],
+)
+def test_a_bad_path_names_the_cause(name, message, save, tmp_path):
+    for suffix in ("doc", "parquet", "xlsx"):
+        save("not what the name says", f"a.{suffix}")
+    with pytest.raises(BatchError, match=message):
+        Read(tmp_path / name)
