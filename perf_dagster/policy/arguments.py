@@ -18,6 +18,11 @@ def check_proportion(name: str, value: object) -> None:
         raise BatchError(f"{name} must be a number from 0 to 1 (0.02 is 2%), not {value!r}.")
 
 
+def check_positive(name: str, value: object) -> None:
+    if not (_is_number(value) and value > 0):
+        raise BatchError(f"{name} must be a number above 0, not {value!r}.")
+
+
 def _is_number(value: object) -> TypeGuard[float]:
     # Asking the abstract class, which admits NumPy's numbers, is slow: try the usual type first.
     return type(value) is int or (isinstance(value, Real) and not isinstance(value, bool))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from perf_dagster.records import StatedLimits, Usage
 
 SHARE_OF_LIMIT = 0.98  # the rest absorbs jitter on the way to the provider
-CATCH_UP_S = 0.025  # time lost to a late timer is made up, to this much
+CATCH_UP_S = 0.02  # time lost to a late timer is made up, to this much
 LOOSE_CATCH_UP_S = 1.0  # for limits other than the tightest, so that one long row does not hold up the next
 USUAL_TOKENS_PER_BYTE = 0.25
 MINUTE_S = 60.0
@@ -76,6 +76,7 @@ class Pacer:
         self.free_at = -math.inf
         self.rate = math.inf  # requests a second, of the mean size
         self._lanes: dict[str, _Lane] = {}
+        self._input_limit = math.inf
 
     def charge(self, now: float, size: int) -> None:
         free_at = now
@@ -93,18 +94,21 @@ class Pacer:
         for lane in self._lanes.values():
             lane.free_at = max(lane.free_at, now)
 
-    def reprice(self, now: float, fraction: float, learnt_rate: float) -> None:
+    def reprice(self, fraction: float, learnt_rate: float) -> None:
         """Pace at `fraction` of the limits as they are now known, and of `learnt_rate` a second."""
         lanes = {}
+        self._input_limit = math.inf
         tightest, tightest_s = None, 0.0
         for name, per_minute, each, per_byte in self._limits(learnt_rate):
             if per_minute is None:
                 continue
+            if per_byte:
+                self._input_limit = min(self._input_limit, per_minute)
             unit_s = MINUTE_S / (per_minute * fraction * SHARE_OF_LIMIT)
             typical_s = (each + per_byte * self.meter.mean_size) * unit_s
             # One huge row costs a minute at most. Rows that all cost more get no such discount.
             longest_s = max(MINUTE_S, min(typical_s, MINUTE_S / fraction)) if per_byte else math.inf
-            free_at = self._lanes[name].free_at if name in self._lanes else now
+            free_at = self._lanes[name].free_at if name in self._lanes else -math.inf
             lanes[name] = _Lane(each * unit_s, per_byte * unit_s, free_at, longest_s)
             if typical_s >= tightest_s:
                 tightest, tightest_s = lanes[name], typical_s
@@ -114,11 +118,11 @@ class Pacer:
         self.rate = 1 / tightest_s if tightest_s else math.inf
 
     def exceeded_token_limit(self, size: int) -> float | None:
-        # A low estimate: a wrong yes fails a good row, while a wrong no only leaves it to the provider.
-        tokens = size * min(self.meter.input_per_byte, USUAL_TOKENS_PER_BYTE)
-        configured, stated = self.configured, self.stated
-        limits = (configured.tokens, configured.input_tokens, stated.tokens, stated.input_tokens)
-        return min((limit for limit in limits if limit and tokens > limit), default=None)
+        # Both estimates must agree: a wrong yes fails a good row, and a wrong no leaves it to the provider.
+        limit = self._input_limit
+        if size * USUAL_TOKENS_PER_BYTE > limit and size * self.meter.input_per_byte > limit:
+            return limit
+        return None
 
     def _limits(self, learnt_rate: float) -> Iterator[tuple[str, float | None, float, float]]:
         """Each limit's name and allowance a minute, then what it counts for a request and for a byte."""

@@ -138,7 +138,7 @@ class Run:
 
     def __post_init__(self):
         self.now, self.timeouts = 0.0, 0
-        self.sent_at, self.accepted_at, self.refused_at, self.concurrency = [], [], [], []
+        self.sent_at, self.accepted, self.refused_at, self.concurrency = [], [], [], []
         self._rng, self._events, self._order = random.Random(self.seed), [], itertools.count()
         self._unsent, self._unanswered = self.rows, self.rows
         options = {"max_concurrency": self.max_concurrency, "timeout_s": self.timeout_s}
@@ -168,7 +168,7 @@ class Run:
         return self.rows / allowed
 
     def accepted_rate(self, start, end):
-        return sum(start <= at < end for at in self.accepted_at) / (end - start)
+        return sum(start <= at < end for at, _ in self.accepted) / (end - start)
 
     def _at(self, when, action, sender, *arguments):
         heapq.heappush(self._events, (when, next(self._order), action, sender, arguments))
@@ -208,7 +208,7 @@ class Run:
             back_at = self.now + 0.002 + 0.015 * self._rng.random()
             self._at(back_at, self._refused, sender, sent_at, size, retry_after_s)
             return
-        self.accepted_at.append(self.now)
+        self.accepted.append((self.now, size // 4 + OUTPUT_TOKENS))
         answer_at = self.provider.answer_at(self.now, self._rng)
         if answer_at - self.now > self.timeout_s:
             self._at(self.now + self.timeout_s, self._timed_out, sender, sent_at)
