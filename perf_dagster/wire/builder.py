@@ -24,6 +24,8 @@ _REFUSED_BY_NAME = re.compile(
     r"unsupported|not supported|unrecogni[sz]ed|unknown|unexpected|not permitted|not allowed|unavailable",
     re.IGNORECASE,
 )
+# A cap that is only too high must not be respelt: the server might ignore the other spelling.
+_REFUSED_FOR_SIZE = re.compile(r"too (large|high|big)|(greater|less|more) than|at most|exceed|range", re.I)
 
 
 class RequestBuilder:
@@ -69,7 +71,7 @@ class RequestBuilder:
 
     def works_around(self, body: bytes, message: str) -> bool:
         """True if the server refused by name a field that we chose, and later bodies do without it."""
-        if not _REFUSED_BY_NAME.search(message):
+        if not _REFUSED_BY_NAME.search(message) or _REFUSED_FOR_SIZE.search(message):
             return False
         model, refused, caps = self._spec.model, self._endpoint.refused, self._format.cap_names
         optional = set(self._format.optional_fields(self._endpoint)) - set(self._spec.params)

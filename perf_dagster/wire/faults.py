@@ -15,7 +15,7 @@ _WAY_OUT = {
     "forbidden": "Check that the key may use this model, from this place.",
     "no_credit": "Add credit or raise the spending limit at the provider, then run again.",
     "unknown_model": "Check the model's name (on Azure, the deployment's), and that the key may use it.",
-    "not_found": "Check base_url (most OpenAI-compatible servers need /v1 at its end) and the model's name.",
+    "not_found": "Check the model's name, and base_url: OpenAI's kind mostly ends in /v1, Anthropic's never.",
     "not_supported": "This server cannot do what was asked: check its start-up options, or use another.",
     "redirect": "Redirects are not followed, as they would carry the key. Set base_url to the target.",
     "proxy_auth": "Put the proxy's user and password in HTTPS_PROXY or HTTP_PROXY.",
@@ -197,8 +197,16 @@ def _parse(body: bytes) -> _Error:
     ]
     if isinstance(error.get("param"), str):
         labels.append(f"param={error['param']}")
-    delays = [re.fullmatch(r"(\d{1,6}(\.\d+)?)s", str(source.get("retryDelay"))) for source in sources]
-    return _Error(_message(error) or text, labels, next((float(delay[1]) for delay in delays if delay), None))
+    return _Error(_message(error) or text, labels, _retry_delay_s(sources))
+
+
+def _retry_delay_s(sources: list[dict[str, Any]]) -> float | None:
+    """Gemini states the wait in the body, as "12s"."""
+    for source in sources:
+        delay = source.get("retryDelay")
+        if isinstance(delay, str) and re.fullmatch(r"[0-9]{1,6}(\.[0-9]+)?s", delay):
+            return float(delay[:-1])
+    return None
 
 
 def _message(error: dict[str, Any]) -> str:

@@ -59,6 +59,7 @@ class WireFormat(ABC):
         return [self.read(body)]
 
     def classify(self, status: int, body: bytes) -> Fault:
+        """What an error status means for the job. Must not raise, whatever the body."""
         return faults.classify(status, body)
 
     def headers(self, endpoint: Endpoint, spec: RequestSpec, key: str | None) -> dict[str, str]:

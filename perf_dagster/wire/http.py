@@ -29,6 +29,7 @@ from perf_dagster.wire.faults import CallError
 MAX_REPLY_BYTES = 32 * 2**20  # after decompression
 CONNECT_TIMEOUT_S = 10.0
 MAX_DOWNLOAD_TIME = timedelta(hours=6)
+LARGE_BODY_BYTES = 2**20  # above this, the time to send a body is added to the timeout
 SLOWEST_UPLOAD_BYTES_PER_S = 100_000
 # Many servers close an idle connection after 5 s, and a request that meets the close looks lost.
 IDLE_CONNECTION_TIME = timedelta(seconds=4)
@@ -69,7 +70,7 @@ class HttpClient:
             .http1_only()  # HTTP/2 re-sends a refused POST by itself
             .follow_redirects(False)  # a redirect would carry the key to another host
             .user_agent("perf-dagster")
-            .default_headers({"accept": "application/json", "content-type": "application/json"})
+            .default_headers({"accept": "application/json"})
             .timeout(timedelta(seconds=timeout_s))
             .connect_timeout(timedelta(seconds=min(CONNECT_TIMEOUT_S, timeout_s / 2)))
             .pool_idle_timeout(IDLE_CONNECTION_TIME)
@@ -97,19 +98,18 @@ class HttpClient:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
     ) -> Answer:
         try:
-            request = self._client.request(method, url).headers(headers)
+            request = self._client.request(method, url)
+            size = 0
             if isinstance(body, bytes):
-                request = request.body_bytes(body)
+                request = request.header("content-type", "application/json").body_bytes(body)
                 size = len(body)
             elif body is not None:
                 request = request.multipart(_form(body))
                 size = len(body.content)
-            else:
-                size = 0
-            if size > 10 * SLOWEST_UPLOAD_BYTES_PER_S:
+            if size > LARGE_BODY_BYTES:
                 sending_s = size / SLOWEST_UPLOAD_BYTES_PER_S
                 request = request.timeout(timedelta(seconds=self._timeout_s + sending_s))
-            async with request.build_streamed() as response:
+            async with request.headers(headers).build_streamed() as response:
                 return await _read(response)
         except PyreqwestError as error:
             raise CallError(self._fault(error)) from None

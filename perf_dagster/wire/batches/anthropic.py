@@ -9,11 +9,13 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
+from perf_dagster.records import Fault, FaultKind
 from perf_dagster.wire.batches.client import (
     CANCELLED,
     CLOCK_SKEW_S,
     EXPIRED,
     UNREADABLE,
+    BatchCallError,
     BatchClient,
     BatchStatus,
     Found,
@@ -115,7 +117,8 @@ class AnthropicBatches(BatchClient):
         async with aclosing(self.results(status)) as pieces:
             async for piece in pieces:
                 return any(custom_id.startswith(f"{token}-") for custom_id, _ in piece)
-        return False
+        message = f"Batch {status.batch_id} may be ours, but its results, which would tell, are unreadable."
+        raise BatchCallError(Fault(FaultKind.LOST, "unreadable_reply", message))
 
     def _result_paths(self, status: BatchStatus) -> list[str]:
         # Not the batch's results_url, which would take the key past a gateway to another host.

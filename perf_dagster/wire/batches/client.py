@@ -27,6 +27,7 @@ UNREADABLE = Fault(
     FaultKind.LOST, "unreadable_reply", "This row's line in the batch's results is unreadable."
 )
 
+_BROKE_OFF = Fault(FaultKind.LOST, "connection", "The batch's results end in the middle of a line.")
 _CUSTOM_ID = re.compile(rb'"custom_id"\s*:\s*"([\w-]{1,64})"')
 _GONE = (
     "The provider does not know this batch or its results. They may have been deleted, or the API key "
@@ -111,10 +112,10 @@ class BatchClient(ABC):
 
     async def results(self, status: BatchStatus) -> AsyncGenerator[list[Result]]:
         """Results by custom id, in any order. A row that is not among them has none."""
-        for path in self._result_paths(status):
-            piece: list[Result] = []
-            size = 0
-            try:
+        piece: list[Result] = []
+        size = 0
+        try:
+            for path in self._result_paths(status):
                 async with aclosing(self._lines(path)) as lines:
                     async for line in lines:
                         if result := self._result(line):
@@ -123,10 +124,12 @@ class BatchClient(ABC):
                         if len(piece) >= PIECE_ROWS or size >= PIECE_BYTES:
                             yield piece
                             piece, size = [], 0
-            except CallError as error:
-                raise self._failure(error.fault, error.status, _GONE) from None
+        except CallError as error:
             if piece:
                 yield piece
+            raise self._failure(error.fault, error.status, _GONE) from None
+        if piece:
+            yield piece
 
     async def _lines(self, path: str) -> AsyncGenerator[bytes]:
         """Of a line that is over the limit, only enough is kept to tell so."""
@@ -139,6 +142,8 @@ class BatchClient(ABC):
                     pending.clear()
                 if len(pending) <= MAX_REPLY_BYTES:
                     pending += rest
+        if pending.strip() and not pending.rstrip().endswith(b"}"):
+            raise CallError(_BROKE_OFF)  # the only sign, when the server states no length
         yield bytes(pending)
 
     def _result(self, line: bytes) -> Result | None:
