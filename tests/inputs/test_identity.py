@@ -16,7 +16,7 @@ DEFINITIONS = [
     "prompt = (lambda: lambda row: 'WORD')()",
     "def make(word):\n    return lambda row: word\nprompt = make('WORD')",
     "def prompt(row, word='WORD', marker=object()):\n    return word",
-    "import functools\nprompt = functools.partial(lambda row, word, marker: word, word='WORD', marker=object())",
+    "from functools import partial\nprompt = partial(lambda row, word, x: word, word='WORD', x=object())",
     "import functools\n@functools.cache\ndef prompt(row):\n    return 'WORD'",
     "class P:\n    def __call__(self, row):\n        return 'WORD'\nprompt = P()",
     "class P:\n    def ask(self, row):\n        return self.word\np = P()\np.word = 'WORD'\nprompt = p.ask",

@@ -57,6 +57,8 @@ def read_delimited(path: Path, named: Sequence[str]) -> ArrowTable:
     start = layout.ends[layout.header.row]
     if _LINE.match(text, start) is None:
         return ArrowTable(pa.table({}))
+    if len(layout.names) > 1 and all(name.startswith(" ") for name in layout.names[1:]):
+        text = text[: start - 1] + _without_padding(text[start - 1 :], delimiter)
     quoted = _uses_quotes(path, text, start, delimiter)
     table = _parse(path, text, start, delimiter, len(layout.names), quoted=quoted)
     return ArrowTable(_tidied(table, layout.names))
@@ -80,6 +82,16 @@ def _layout(text: str, delimiter: str, named: Sequence[str]) -> _Layout | None:
         rows[0] = []
     header = find_header(rows, named)
     return header and _Layout(delimiter, rows, ends, header)
+
+
+def _without_padding(text: str, delimiter: str) -> str:
+    """Where every delimiter is followed by a space, as in `1, a`, the space is part of the delimiter."""
+    mark = re.escape(delimiter)
+    cell_start = re.compile(f'(?:([\r\n])|({mark}) ?)("[^"]*(?:""[^"]*)*")?')
+    for start in cell_start.finditer(text):
+        if start.group() == delimiter and text[start.end() : start.end() + 1] not in f"{delimiter}\r\n":
+            return text
+    return cell_start.sub(r"\1\2\3", text)
 
 
 def _uses_quotes(path: Path, text: str, start: int, delimiter: str) -> bool:

@@ -23,7 +23,7 @@ def read_text(path: Path) -> str:
         path.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
     match = min(matches, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if match is None or "\0" in str(match)[:100]:
+    if match is None or "\0" in str(match)[:4]:
         raise BatchError(
             f"{path} is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark. Save it as UTF-8."
         )
