@@ -3,11 +3,9 @@
 from perf_dagster.store.database import StoreError
 from perf_dagster.store.idempotency import IdempotencyStore
 from perf_dagster.store.ledger import RetryLedger, RetrySnapshot
-from perf_dagster.store.store import DEFAULT_PATH, DEFAULT_URL, Store, StoredBatch
+from perf_dagster.store.store import Store, StoredBatch
 
 __all__ = [
-    "DEFAULT_PATH",
-    "DEFAULT_URL",
     "IdempotencyStore",
     "RetryLedger",
     "RetrySnapshot",

@@ -58,6 +58,10 @@ class Setback(Struct, gc=False):
     message: str
     attempts: int
 
+    def __post_init__(self) -> None:
+        # A provider's message may quote anything, and PostgreSQL's text holds no NUL.
+        self.message = self.message.replace("\0", "").encode(errors="replace").decode()
+
 
 class Answers:
     def __init__(self, db: Database, batch: int) -> None:

@@ -11,6 +11,7 @@ from perf_dagster.store.leases import Lease, live_claims
 from perf_dagster.store.schema import claims
 
 FRESH = IdempotencyLookup(IdempotencyState.FRESH)
+DONE = IdempotencyLookup(IdempotencyState.DONE)
 IN_FLIGHT = IdempotencyLookup(IdempotencyState.IN_FLIGHT)
 
 

@@ -54,7 +54,8 @@ class Plans:
         """Newest first."""
         query = sa.select(*plans.c[Plan.__struct_fields__]).where(self._plans, plans.c.sequence.is_not(None))
         return [
-            convert(row._asdict(), Plan) for row in self._db.rows(query.order_by(plans.c.sequence.desc()))
+            convert(row, Plan, from_attributes=True)
+            for row in self._db.rows(query.order_by(plans.c.sequence.desc()))
         ]
 
     def published(self) -> Plan | None:

@@ -21,6 +21,7 @@ class Sender:
         self._db = db
         self._scope = scope
         self._id = uuid.uuid4().hex
+        self.is_alone = False
 
     def check_in(self, report: bytes, *, in_use: float, wants_more: bool = True) -> Share:
         """Take an equal share, or what the others have let go of so far.
@@ -36,10 +37,11 @@ class Sender:
                 )
             )
             peers = connection.execute(sa.select(senders.c.fraction, senders.c.report).where(here)).all()
+            self.is_alone = not peers
             free = 1 - sum(peer.fraction for peer in peers)
             # A sender that is only waiting for its last replies leaves an empty report.
             reports = [peer.report for peer in peers if peer.report]
-            fraction = max(0.0, min(free, 1 / (len(reports) + 1))) if wants_more else 0.0
+            fraction = max(0.0, min(free, 1 / (len(reports) + 1))) if wants_more or not peers else 0.0
             connection.execute(
                 senders.insert().values(
                     scope=self._scope,

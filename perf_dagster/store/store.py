@@ -1,7 +1,6 @@
 """Opens a store, and hands out its parts."""
 
 from datetime import timedelta
-from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -17,8 +16,6 @@ from perf_dagster.store.plans import Plans
 from perf_dagster.store.schema import batches, jobs, plans, tallies
 from perf_dagster.store.submissions import Submissions
 
-DEFAULT_PATH = Path(".perf_dagster", "store.db")
-DEFAULT_URL = f"sqlite:///{DEFAULT_PATH.as_posix()}"
 CONNECT_PATIENCE_S = 15.0
 
 # Users' own stores and ledgers have names apart from those of batches.

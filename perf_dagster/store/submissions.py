@@ -65,7 +65,7 @@ class Submissions:
         query = sa.select(*submissions.c[Submission.__struct_fields__]).where(
             submissions.c.batch == self._batch, submissions.c.stage != Stage.CLOSED
         )
-        return [convert(row._asdict(), Submission) for row in self._db.rows(query)]
+        return [convert(row, Submission, from_attributes=True) for row in self._db.rows(query)]
 
     def rows(self, submission: Submission) -> list[SubmittedRow]:
         """Empty once the submission is closed."""

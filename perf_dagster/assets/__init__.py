@@ -1,0 +1,1 @@
+"""The Dagster side: assets, resources, the schedule and the component."""

@@ -1,0 +1,30 @@
+"""Markdown in which rows' text and models' replies stay text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+CELL_CHARS = 160
+BLOCK_CHARS = 6_000
+
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+
+
+def text(value: object, limit: int = CELL_CHARS) -> str:
+    line = _shortened(" ".join(("" if value is None else str(value)).split()), limit)
+    return _PUNCTUATION.sub(r"\\\g<0>", line)
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], limit: int = CELL_CHARS) -> str:
+    lines = [[text(cell, limit) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def block(content: str, language: str = "") -> str:
+    content = _shortened(content, BLOCK_CHARS)
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", content)), default=0))
+    return f"{fence}{language}\n{content}\n{fence}"
+
+
+def _shortened(content: str, limit: int) -> str:
+    return content if len(content) <= limit else content[: limit - 1] + "…"

@@ -1,0 +1,1 @@
+"""Makes plans, runs buckets and judges the result. Nothing here knows Dagster."""

@@ -1,0 +1,105 @@
+"""The one pass over the source: gives each row its answer id, and regroups the rows by shard."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.spill import Spill
+from perf_dagster.inputs import RowChunk, read_rows
+from perf_dagster.policy import bucket_of
+from perf_dagster.records import BatchError, Problem
+from perf_dagster.results.tables import result_columns
+from perf_dagster.store.answers import FINGERPRINT_BYTES, ID_BYTES, SHARDS, answer_id
+from perf_dagster.store.plan_contents import PartKind, PlanContents, pack
+
+NO_REQUEST = bytes(FINGERPRINT_BYTES)
+
+SCANNED = pa.schema(
+    {
+        "id": pa.binary(ID_BYTES),
+        "key": pa.string(),
+        "bucket": pa.int32(),
+        "position": pa.int64(),
+        "cause": pa.string(),
+        "message": pa.string(),
+        "prompt": pa.large_binary(),
+        "files": pa.large_binary(),
+    }
+)
+
+
+@dataclass
+class Scan:
+    rows_by_bucket: npt.NDArray[np.int64]
+    digest: str = ""
+    rows: int = 0
+    unusable: int = 0
+    result_columns: list[str] = field(default_factory=list)
+
+
+def scan_source(batch: Batch, source: object, draft: PlanContents, by_shard: Spill) -> Scan:
+    definition = batch.definition
+    scan = Scan(np.zeros(definition.buckets, np.int64))
+    digest = hashlib.sha256(batch.definition_hash.encode())
+    example: tuple[str, Problem] | None = None
+    for chunk in read_rows(source, definition.rows):
+        if not scan.rows:
+            carried = chunk.carried.column_names
+            scan.result_columns = result_columns(
+                definition.rows.key_columns, carried, definition.output, definition.partition_column
+            )
+        table = _identify(batch, chunk, scan.rows)
+        by_shard.add(table, id_bytes(table)[:, 0])
+        draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
+        digest.update(id_bytes(table).tobytes())
+        if chunk.carried.num_columns > len(definition.rows.key_columns):
+            digest.update(pack(chunk.carried.replace_schema_metadata().take(np.arange(len(table))), "lz4"))
+        scan.rows += len(table)
+        scan.unusable += len(chunk.problems)
+        scan.rows_by_bucket += np.bincount(table["bucket"].to_numpy(), minlength=definition.buckets)
+        example = example or next(((chunk.keys[i], problem) for i, problem in chunk.problems.items()), None)
+    if example is not None and scan.unusable == scan.rows:
+        key, problem = example
+        raise BatchError(
+            f"The prompt fails on every one of the {scan.rows:,} rows, so nothing was sent. "
+            f"On row {key!r}: {problem.message}"
+        )
+    scan.digest = digest.hexdigest()[:32]
+    return scan
+
+
+def _identify(batch: Batch, chunk: RowChunk, first_position: int) -> pa.Table:
+    fingerprint, buckets, count = batch.fingerprint, batch.definition.buckets, len(chunk.keys)
+    ids = [
+        answer_id(key, NO_REQUEST if prompt is None else fingerprint(prompt))
+        for key, prompt in zip(chunk.keys, chunk.prompts, strict=True)
+    ]
+    columns = [
+        ids,
+        chunk.keys,
+        [id[0] for id in ids] if buckets == SHARDS else [bucket_of(key, buckets) for key in chunk.keys],
+        np.arange(first_position, first_position + count),
+        _sparse({i: problem.cause for i, problem in chunk.problems.items()}, count, "cause"),
+        _sparse({i: problem.message for i, problem in chunk.problems.items()}, count, "message"),
+        chunk.prompts,
+        _sparse({i: msgspec.msgpack.encode(files) for i, files in chunk.files.items()}, count, "files"),
+    ]
+    return pa.table(columns, schema=SCANNED)
+
+
+def _sparse(values: dict[int, object], count: int, name: str) -> pa.Array:
+    kind = SCANNED.field(name).type
+    return pa.array(map(values.get, range(count)), kind) if values else pa.nulls(count, kind)
+
+
+def id_bytes(table: pa.Table) -> npt.NDArray[np.uint8]:
+    """The table's answer ids, one to a row of the matrix. Column 0 is the shard."""
+    ids = table["id"].combine_chunks()
+    return np.frombuffer(ids.buffers()[1], np.uint8, len(ids) * ID_BYTES, ids.offset * ID_BYTES).reshape(
+        -1, ID_BYTES
+    )

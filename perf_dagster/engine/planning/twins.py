@@ -1,0 +1,73 @@
+"""`dedupe`: of the rows with one request, one is sent and its twins get copies of the answer."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.planning.resume import Resumption
+from perf_dagster.engine.planning.scan import id_bytes
+from perf_dagster.engine.spill import Spill
+from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS
+from perf_dagster.store.plan_contents import PlanContents, Twin
+
+GROUP_ROWS = 20_000
+GROUP_BYTES = 16 * 2**20
+
+
+class Twins:
+    def __init__(self, batch: Batch, draft: PlanContents, resumption: Resumption) -> None:
+        self.count = 0
+        self._batch = batch
+        self._draft = draft
+        self._resumption = resumption
+
+    def leave_out(self, unanswered: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """Record the twins among the rows, and pass the others on."""
+        with Spill() as by_request, Spill() as stored, Spill() as by_shard:
+            for rows in unanswered:
+                by_request.add(rows, id_bytes(rows)[:, ROW_BYTES])
+            for number, (groups, rows) in enumerate(by_request.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)):
+                if number == 0:
+                    self._gather_answers(stored)
+                senders = self._senders(rows, [table for group in groups for table in stored.group(group)])
+                by_shard.add(senders, id_bytes(senders)[:, 0])
+            for _, rows in by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES):
+                yield rows.sort_by("id")
+
+    def _gather_answers(self, stored: Spill) -> None:
+        resumption = self._resumption
+        for shard in range(SHARDS):
+            usable = [
+                (id, revision)
+                for id, revision, *answer in self._batch.stored.answers.in_shard(
+                    shard, *resumption.columns_to_judge
+                )
+                if id[:ROW_BYTES] not in resumption.redo and resumption.is_reusable(*answer)
+            ]
+            if usable:
+                ids, revisions = zip(*usable, strict=True)
+                table = pa.table({"id": pa.array(ids, pa.binary(ID_BYTES)), "revision": revisions})
+                stored.add(table, [id[ROW_BYTES] for id in ids])
+
+    def _senders(self, rows: pa.Table, stored: list[pa.Table]) -> pa.Table:
+        answered = {id[ROW_BYTES:]: (id, revision) for table in stored for id, revision in _revisions(table)}
+        sent: dict[bytes, tuple[bytes, int]] = {}
+        senders: list[int] = []
+        twins: list[Twin] = []
+        for index, (id, revision) in enumerate(_revisions(rows)):
+            request = id[ROW_BYTES:]
+            # A row whose answer is being replaced wants a new one, not a copy of another old one.
+            source = (answered.get(request) if revision == 0 else None) or sent.get(request)
+            if source is None:
+                sent[request] = (id, revision)
+                senders.append(index)
+            else:
+                twins.append(Twin(id, revision, *source))
+        self._draft.add_twins(twins)
+        self.count += len(twins)
+        return rows.take(pa.array(senders, pa.int64()))
+
+
+def _revisions(table: pa.Table) -> Iterator[tuple[bytes, int]]:
+    return zip(table["id"].to_pylist(), table["revision"].to_pylist(), strict=True)

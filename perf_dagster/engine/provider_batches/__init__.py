@@ -1,0 +1,1 @@
+"""Delivery through a provider's Batch API."""

@@ -1,0 +1,67 @@
+"""A step's dealings with the Batch API. A live step has them too, if it finds rows that are out."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from typing import Self
+
+from perf_dagster.engine.provider_batches.follow import Follower
+from perf_dagster.engine.provider_batches.submit import Room, Submitter
+from perf_dagster.engine.sending.books import Books
+from perf_dagster.engine.sending.feed import Feed
+from perf_dagster.engine.sending.work import Route, Work
+from perf_dagster.store.leases import Lease
+from perf_dagster.wire import BatchClient, batch_client
+
+
+class ProviderBatches:
+    def __init__(self, work: Work, lease: Lease, books: Books) -> None:
+        self._work = work
+        self._lease = lease
+        self._books = books
+        self._stack = AsyncExitStack()
+        self._opened: tuple[BatchClient, Room, Follower] | None = None
+        self._route: Route | None = None
+        self._left_some = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def submit(self, feed: Feed) -> None:
+        client, room, follower = await self._open()
+        self._route = self._route or await self._work.route(self._work.batch.model, by_batch_api=True)
+        submitter = Submitter(self._work, self._lease, self._books, feed, client, self._route, room)
+        await submitter.run()
+        await feed.release(everything=True)
+        self._left_some = submitter.left_some
+        if submitter.refusal is not None:
+            follower.note_failure(submitter.refusal)
+            await follower.rest(submitter.refusal.retry_after_s)
+
+    async def wait(self, awaited: set[str]) -> bool:
+        """Wait until another pass may find something to send. False if there is nothing to wait for."""
+        open_now = {s.token for s in await asyncio.to_thread(self._work.batch.stored.submissions.open)}
+        if not (open_now or awaited or self._left_some):
+            return False
+        _, _, follower = await self._open()
+        # Room in the provider's queue, or under the cost cap, comes back with any batch, not only ours.
+        if tokens := awaited | (open_now if self._left_some else set()):
+            await follower.wait_for_one(tokens)
+            return True
+        if self._left_some:
+            await follower.rest()
+        else:
+            await follower.look(set())  # batches of an earlier definition are paid for too
+        return self._left_some
+
+    async def _open(self) -> tuple[BatchClient, Room, Follower]:
+        if self._opened is None:
+            batch = self._work.batch
+            client = await self._stack.enter_async_context(
+                batch_client(batch.provider.endpoint, batch.spec(batch.model))
+            )
+            room = Room(client)
+            self._opened = client, room, Follower(self._work, self._lease, client, room)
+        return self._opened

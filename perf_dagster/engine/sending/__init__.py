@@ -1,0 +1,1 @@
+"""Runs the buckets of a plan: feed, limit, send, retry, commit."""

@@ -1,0 +1,92 @@
+"""Regroups more rows than fit in memory."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from perf_dagster.store.plan_contents import pack, unpack
+
+MEMORY_BYTES = 32 * 2**20
+
+
+class Spill:
+    """Rows go in with a group number each, and come out by group, in the order that they went in."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[pa.Table, npt.NDArray[np.int64]]] = []
+        self._waiting_bytes = 0
+        self._file: IO[bytes] | None = None
+        self._pieces: dict[int, list[pa.Table | tuple[int, int]]] = defaultdict(list)
+        self._rows: dict[int, int] = defaultdict(int)
+        self._bytes: dict[int, float] = defaultdict(float)
+
+    def __enter__(self) -> "Spill":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._pieces.clear()
+
+    def add(self, table: pa.Table, groups: npt.ArrayLike) -> None:
+        if not len(table):
+            return
+        self._waiting.append((table, np.asarray(groups)))
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes > MEMORY_BYTES:
+            self._file = self._file or tempfile.TemporaryFile(prefix="perf-dagster-")  # noqa: SIM115
+            self._distribute()
+
+    def group(self, number: int) -> list[pa.Table]:
+        self._distribute()
+        return [self._load(piece) for piece in self._pieces.get(number, [])]
+
+    def ranges(self, *, rows: int, size: int) -> Iterator[tuple[range, pa.Table]]:
+        """Neighbouring groups together, until they reach so many rows or bytes."""
+        self._distribute()
+        numbers = sorted(self._pieces)
+        taken: list[int] = []
+        for number in numbers:
+            taken.append(number)
+            full = (
+                sum(map(self._rows.__getitem__, taken)) >= rows
+                or sum(map(self._bytes.__getitem__, taken)) >= size
+            )
+            if full or number == numbers[-1]:
+                yield range(taken[0], number + 1), pa.concat_tables(t for n in taken for t in self.group(n))
+                taken = []
+
+    def _distribute(self) -> None:
+        if not self._waiting:
+            return
+        groups = np.concatenate([groups for _, groups in self._waiting])
+        order = np.argsort(groups, kind="stable")
+        table = pa.concat_tables(table for table, _ in self._waiting)
+        row_bytes = self._waiting_bytes / len(table)
+        self._waiting, self._waiting_bytes = [], 0
+        table = table.take(order)
+        for number, piece in runs_of(table, groups[order]):
+            self._rows[number] += len(piece)
+            self._bytes[number] += len(piece) * row_bytes
+            self._pieces[number].append(piece if self._file is None else self._write(self._file, piece))
+
+    @staticmethod
+    def _write(file: IO[bytes], piece: pa.Table) -> tuple[int, int]:
+        return file.seek(0, 2), file.write(pack(piece, "lz4"))
+
+    def _load(self, piece: pa.Table | tuple[int, int]) -> pa.Table:
+        if self._file is None or not isinstance(piece, tuple):
+            return piece
+        self._file.seek(piece[0])
+        return unpack(self._file.read(piece[1]))
+
+
+def runs_of(table: pa.Table, sorted_groups: npt.NDArray[np.int64]) -> Iterator[tuple[int, pa.Table]]:
+    numbers, starts, counts = np.unique(sorted_groups, return_index=True, return_counts=True)
+    for number, start, count in zip(numbers.tolist(), starts.tolist(), counts.tolist(), strict=True):
+        yield number, table.slice(start, count)

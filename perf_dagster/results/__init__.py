@@ -1,0 +1,1 @@
+"""Judges stored replies, and builds the two tables."""

@@ -1,0 +1,133 @@
+"""Judges a paid reply: it gives a row's answer, or the reason why it is unusable."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
+
+from perf_dagster.records import BatchError, Finish, Problem, Reply
+from perf_dagster.results.columns import columns_of
+from perf_dagster.results.extraction import choices_by_folded_case, final_answer, respell_choices
+
+EMPTY = "empty"
+INVALID = "invalid"
+CUT_OFF = "cut_off"
+REFUSED = "refused"
+WORTH_ASKING_AGAIN = (EMPTY, INVALID)
+
+MAX_MESSAGE_CHARS = 500
+
+
+class Output(ABC):
+    """The kind of answer that a batch expects."""
+
+    fields: list[pa.Field]
+    request_schema: dict[str, Any] | None = None
+    column_schema: dict[str, Any] | None = None
+    embeds = False
+
+    def judge(self, reply: Reply, output_cap: int | None) -> Any:
+        """The answer, in the form that `arrays` takes, or a `Problem`."""
+        if reply.finish is not Finish.COMPLETE:
+            return _unfinished(reply, output_cap)
+        if not reply.content or (not self.embeds and reply.content.isspace()):
+            return Problem(EMPTY, "The reply is empty.")
+        return self._read(reply.content)
+
+    @abstractmethod
+    def arrays(self, answers: Sequence[Any]) -> list[pa.Array]:
+        """One array for each of `fields`."""
+
+    def _read(self, content: Any) -> Any:
+        return content
+
+
+def _unfinished(reply: Reply, output_cap: int | None) -> Problem:
+    if reply.finish is Finish.CUT_OFF:
+        cap = "the provider's own limit" if output_cap is None else f"max_output_tokens={output_cap}"
+        return Problem(CUT_OFF, f"The reply was cut off at {cap}.")
+    if reply.finish is Finish.REFUSED:
+        return Problem(REFUSED, f"The model refused. {reply.content!s}".strip()[:MAX_MESSAGE_CHARS])
+    return Problem(INVALID, "The provider marked the reply as not being an answer.")
+
+
+class TextOutput(Output):
+    def __init__(self) -> None:
+        self.fields = [pa.field("answer", pa.string(), nullable=False)]
+
+    def arrays(self, answers: Sequence[str]) -> list[pa.Array]:
+        return [pa.array(answers, pa.string())]
+
+
+class EmbeddingOutput(Output):
+    embeds = True
+
+    def __init__(self) -> None:
+        self.fields = [pa.field("embedding", pa.list_(pa.float32()), nullable=False)]
+
+    def arrays(self, answers: Sequence[bytes]) -> list[pa.Array]:
+        offsets = np.cumsum([0, *map(len, answers)]) // 4
+        values = np.frombuffer(b"".join(answers), "<f4")
+        return [pa.ListArray.from_arrays(offsets.astype(np.int32), values)]
+
+
+class ModelOutput(Output):
+    def __init__(self, model: type[BaseModel]) -> None:
+        if not (isinstance(model, type) and issubclass(model, BaseModel)) or issubclass(model, RootModel):
+            raise BatchError(f"output must be a pydantic model class with named fields, not {model!r}.")
+        try:
+            self.request_schema = model.model_json_schema()
+            self.column_schema = model.model_json_schema(by_alias=False, mode="serialization")
+        except PydanticUserError as error:
+            raise BatchError(f"output={model.__name__} has no JSON schema: {error.message}") from None
+        self._columns = columns_of(self.column_schema)
+        if not self._columns:
+            raise BatchError(f"output={model.__name__} has no fields. Add one, or leave output out for text.")
+        self.fields = [pa.field(name, column.type, column.nullable) for name, column in self._columns.items()]
+        self._converted = [(name, column) for name, column in self._columns.items() if column.convert]
+        self._choices = choices_by_folded_case(self.request_schema)
+        self._parse = model.__pydantic_validator__.validate_json
+        self._dump = model.__pydantic_serializer__.to_python
+
+    def arrays(self, answers: Sequence[dict[str, Any]]) -> list[pa.Array]:
+        return list(
+            pa.array(answers, pa.struct([field.with_nullable(True) for field in self.fields])).flatten()
+        )
+
+    def _read(self, content: str) -> dict[str, Any] | Problem:
+        try:
+            try:
+                answer = self._validate(content)
+            except ValidationError as error:
+                if error.errors()[0]["type"] != "json_invalid":
+                    raise
+                answer = final_answer(content, self._validate)
+            cells: dict[str, Any] = self._dump(answer, mode="json", by_alias=False, warnings="error")
+            for name, column in self._converted:
+                cells[name] = column.cell(cells.get(name))
+        except Exception as error:  # the user's validators may raise anything
+            return Problem(
+                INVALID, f"The reply does not fit the output: {_explain(error)}"[:MAX_MESSAGE_CHARS]
+            )
+        return cells
+
+    def _validate(self, text: str) -> Any:
+        try:
+            return self._parse(text)
+        except ValidationError as error:
+            respelt = respell_choices(text, error, self._choices)
+            if respelt is None:
+                raise
+            return self._parse(respelt)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        return "; ".join(
+            f"{'.'.join(map(str, detail['loc'])) or 'the reply'}: {detail['msg']}"
+            for detail in error.errors()
+        )
+    return str(error) if type(error) is ValueError else repr(error)

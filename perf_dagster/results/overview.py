@@ -1,0 +1,56 @@
+"""What a person wants to see of a table at a glance, gathered a piece at a time."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from perf_dagster.results.outputs import Output
+from perf_dagster.results.remedies import remedy
+
+MAX_LABELS = 100
+EXAMPLES = 3
+
+
+@dataclass
+class FailureGroup:
+    outcome: str
+    cause: str
+    rows: int = 0
+    examples: list[tuple[str, str]] = field(default_factory=list)  # key and message
+
+    @property
+    def remedy(self) -> str:
+        return remedy(self.outcome, self.cause)
+
+
+class Overview:
+    def __init__(self, output: Output) -> None:
+        self.labels: dict[str, Counter[Any]] = {
+            field.name: Counter()
+            for field in output.fields
+            if field.type in (pa.string(), pa.bool_(), pa.int64())
+        }
+        self._groups: dict[tuple[str, str], FailureGroup] = {}
+
+    @property
+    def failures(self) -> list[FailureGroup]:
+        """Largest first."""
+        return sorted(self._groups.values(), key=lambda group: -group.rows)
+
+    def add_answers(self, answers: pa.Table) -> None:
+        for name, counts in list(self.labels.items()):
+            values, numbers = pc.value_counts(answers[name]).flatten()
+            counts.update(dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True)))
+            if len(counts) > MAX_LABELS:
+                del self.labels[name]  # free text, not a label
+
+    def add_failures(self, keys: list[str], failures: pa.Table) -> None:
+        columns = (failures[name].to_pylist() for name in ("outcome", "cause", "message"))
+        for key, outcome, cause, message in zip(keys, *columns, strict=True):
+            group = self._groups.setdefault((outcome, cause), FailureGroup(outcome, cause))
+            group.rows += 1
+            if len(group.examples) < EXAMPLES:
+                group.examples.append((key, message))

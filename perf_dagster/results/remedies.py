@@ -1,0 +1,25 @@
+"""What a user can do about each kind of failure."""
+
+from perf_dagster.records import Outcome
+from perf_dagster.results.outputs import CUT_OFF, EMPTY, INVALID, REFUSED
+
+_BY_CAUSE = {
+    CUT_OFF: "Raise max_output_tokens and run again: only the rows that were cut off are sent.",
+    INVALID: (
+        "If the replies are fine, fix the output's validators: stored replies are read again for free. "
+        "To buy new ones, run with retry_quarantined: true."
+    ),
+    EMPTY: "Run with retry_quarantined: true to ask for these rows again.",
+    REFUSED: "Change these rows' text, or run with retry_quarantined: true to ask again.",
+}
+_BY_OUTCOME = {
+    Outcome.RETRYABLE: "Run the job again: only the failed rows are sent.",
+    Outcome.PERMANENT: "Fix these rows in the source, or allow for them with max_failure_rate.",
+    Outcome.QUARANTINED: _BY_CAUSE[EMPTY],
+}
+
+
+def remedy(outcome: str, cause: str) -> str:
+    if outcome == Outcome.QUARANTINED and cause in _BY_CAUSE:
+        return _BY_CAUSE[cause]
+    return _BY_OUTCOME[Outcome(outcome)]
