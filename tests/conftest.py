@@ -1,11 +1,13 @@
 import os
 import uuid
+from contextlib import closing
 
 import dagster as dg
 import pytest
 from hypothesis import settings
 
 from perf_dagster.testing import SimulatedProvider
+from tests.support.child import Children
 from tests.support.pipeline import Pipeline
 from tests.support.postgres import Postgres
 
@@ -47,3 +49,9 @@ def store_url(request):
 def pipeline(tmp_path, provider, sqlite_url):
     with dg.DagsterInstance.ephemeral(str(tmp_path), settings={"telemetry": {"enabled": False}}) as instance:
         yield Pipeline(tmp_path, provider, sqlite_url, instance)
+
+
+@pytest.fixture
+def children(tmp_path, provider, sqlite_url):
+    with closing(Children(tmp_path, provider, sqlite_url)) as started:
+        yield started
