@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.programs import require_program
+
 
 def free_port():
     with socket.socket() as probe:
@@ -17,16 +19,14 @@ def free_port():
 
 
 def _programs():
-    found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
-    if found is None:
-        raise RuntimeError(
-            "These tests need PostgreSQL's server programs. Install them, or put pg_ctl on PATH."
-        )
+    debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    found = require_program("pg_ctl", package="postgresql", path=os.pathsep.join(os.get_exec_path() + debian))
     return Path(found).resolve().parent
 
 
 class Postgres:
     def __enter__(self):
+        self._programs = _programs()
         self.port = free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="perf-dagster-pg-"))
         self._user = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
@@ -55,5 +55,5 @@ class Postgres:
         return f"{server}/{name}"
 
     def _run(self, program, *arguments):
-        command = [_programs() / program, *arguments, "-D", self._folder / "data"]
+        command = [self._programs / program, *arguments, "-D", self._folder / "data"]
         subprocess.run(command, check=True, capture_output=True, user=self._user, cwd=self._folder)

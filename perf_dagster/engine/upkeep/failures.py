@@ -1,0 +1,34 @@
+"""The failures table, as the gate last wrote it."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from perf_dagster.engine.upkeep.lookup import last_verdict
+from perf_dagster.inputs import to_frame
+from perf_dagster.records import BatchError
+from perf_dagster.results.outputs import TextOutput
+from perf_dagster.results.overview import FailureGroup, Overview
+from perf_dagster.store import StoredBatch
+from perf_dagster.store.plan_contents import PartKind
+
+
+class LastFailures:
+    def __init__(self, batch: StoredBatch, period: str) -> None:
+        plans, verdict = batch.plans(period), last_verdict(batch, period)
+        plan = next((plan for plan in plans.all() if verdict and plan.id == verdict.plan), None)
+        if verdict is None or plan is None:
+            raise BatchError(f"{batch.name} has no verdict yet. Materialize it first.")
+        self.verdict = verdict
+        self._key_columns = plan.summary.key_columns
+        self._contents = plans.contents(plan)
+
+    def chunks(self) -> Iterator[pa.Table]:
+        return (chunk for _, chunk in self._contents.scan(PartKind.FAILURES))
+
+    def by_cause(self) -> list[FailureGroup]:
+        overview = Overview(TextOutput())
+        for chunk in self.chunks():
+            keys = to_frame(chunk.select(self._key_columns)).itertuples(index=False)
+            overview.add_failures([", ".join(map(str, key)) for key in keys], chunk)
+        return overview.failures

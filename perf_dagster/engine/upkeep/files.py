@@ -1,0 +1,91 @@
+"""Writes a table to a file of the kind that its suffix names, a chunk at a time."""
+
+import csv
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+import pyarrow as pa
+
+from perf_dagster.inputs import to_frame
+from perf_dagster.records import BatchError
+from perf_dagster.results.tables import write_parquet
+
+_ROWS_AT_ONCE = 2_000  # as Python objects, embeddings are eight times their size
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")  # full-width signs count too
+_JSON = msgspec.json.Encoder(
+    enc_hook=lambda value: value.isoformat() if isinstance(value, date) else str(value)
+)
+
+
+def write_table(chunks: Iterable[pa.Table], path: Path) -> int:
+    """Returns the number of rows. After an error, the file is as it was."""
+    rows = 0
+
+    def counted() -> Iterator[pa.Table]:
+        nonlocal rows
+        for chunk in chunks:
+            rows += len(chunk)
+            yield chunk
+
+    try:
+        match path.suffix.lower():
+            case ".parquet" | ".pq":
+                write_parquet(counted(), path)
+            case ".csv":  # Excel takes it for UTF-8 only with a byte-order mark
+                _write_text(_csv, counted(), path, "utf-8-sig")
+            case ".jsonl" | ".ndjson":
+                _write_text(_json_lines, counted(), path, "utf-8")
+            case _:
+                raise BatchError(f"Cannot tell the format of {path}. End it in .csv, .jsonl or .parquet.")
+    except OSError as error:
+        raise BatchError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return rows
+
+
+def _write_text(
+    write: Callable[[Iterable[pa.Table], TextIO], None], chunks: Iterable[pa.Table], path: Path, encoding: str
+) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("w", encoding=encoding, newline="") as file:
+            write(chunks, file)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _csv(chunks: Iterable[pa.Table], file: TextIO) -> None:
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    for number, chunk in enumerate(chunks):
+        if number == 0:
+            writer.writerow(map(_cell, chunk.column_names))
+        writer.writerows(map(_cell, row) for row in _rows(chunk))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, list | tuple | dict):
+        return _JSON.encode(value).decode()
+    return value
+
+
+def _json_lines(chunks: Iterable[pa.Table], file: TextIO) -> None:
+    for chunk in chunks:
+        names = chunk.column_names
+        file.writelines(
+            f"{_JSON.encode(dict(zip(names, row, strict=True))).decode()}\n" for row in _rows(chunk)
+        )
+
+
+def _rows(chunk: pa.Table) -> Iterator[tuple[Any, ...]]:
+    """The source's own values, with None for each kind of missing one."""
+    for start in range(0, len(chunk), _ROWS_AT_ONCE):
+        frame = to_frame(chunk.slice(start, _ROWS_AT_ONCE))
+        yield from frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)

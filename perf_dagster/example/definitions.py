@@ -1,0 +1,72 @@
+"""The example's assets: what workspace.yaml loads."""
+
+from typing import Literal
+
+import dagster as dg
+import pandas as pd
+from pydantic import BaseModel, Field
+
+from perf_dagster import BatchResource, CommitPolicy, llm_batch
+from perf_dagster.example.provider import real_provider, simulated_provider
+from perf_dagster.example.tickets import BAD_TICKETS, make_tickets
+
+GROUP = "support"
+BATCH_ID = "example_triage"  # apart from a batch of your own named triage, should they share a store
+
+
+class TicketsConfig(dg.Config):
+    with_bad_ones: bool = Field(
+        default=False, description=f"Add {BAD_TICKETS} blank and spam tickets, so that the batch is held."
+    )
+
+
+@dg.asset(group_name=GROUP, kinds={"pandas"})
+def tickets(config: TicketsConfig) -> pd.DataFrame:
+    """Made-up support tickets."""
+    return make_tickets(with_bad_ones=config.with_bad_ones)
+
+
+class Triage(BaseModel):
+    category: Literal["billing", "bug", "shipping", "account"]
+    urgent: bool
+    summary: str = Field(description="The problem, in a few words.")
+
+
+triage = llm_batch(
+    "triage",
+    source=tickets,
+    key="ticket_id",
+    prompt="Triage this support ticket: {text}",
+    output=Triage,
+    keep=["customer_id"],
+    commit=CommitPolicy(max_failure_rate=0.02),
+    batch_id=BATCH_ID,
+    group_name=GROUP,
+    description="Each ticket's category and urgency. Published only if at most 2% of the tickets fail.",
+)
+
+
+@dg.asset(group_name=GROUP, kinds={"pandas"})
+def triage_report(context: dg.AssetExecutionContext, triage: pd.DataFrame) -> pd.DataFrame:
+    """Tickets by category. It does not run when triage is held."""
+    report = triage.groupby("category").agg(tickets=("urgent", "size"), urgent=("urgent", "sum"))
+    report = report.reset_index()
+    records = [dg.TableRecord({str(k): v for k, v in row.items()}) for row in report.to_dict("records")]
+    context.add_output_metadata({"tickets": len(triage), "report": dg.MetadataValue.table(records)})
+    return report
+
+
+assets = [tickets, *triage.assets, triage_report]
+
+defs = dg.Definitions(
+    assets=assets,
+    jobs=[
+        dg.define_asset_job("triage_tickets", description="Runs the whole example, and publishes it."),
+        dg.define_asset_job(
+            "see_a_held_batch",
+            description="Adds bad tickets, so that triage is held and its report stays as it was.",
+            config=dg.RunConfig(ops={"tickets": TicketsConfig(with_bad_ones=True)}),
+        ),
+    ],
+    resources={"batch": BatchResource(), "llm": real_provider() or simulated_provider},
+)
