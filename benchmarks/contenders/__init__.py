@@ -1,0 +1,1 @@
+"""One program for each contender. Each takes the options of `task.Task`, and can be run alone."""

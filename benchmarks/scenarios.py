@@ -1,0 +1,136 @@
+"""What is measured. A scenario is a few entries, and the first is the one that the others are set against."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+MIN_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Contender:
+    module: str
+    environment: str | None = None  # None is the one that runs the benchmark
+    in_dagster: bool = False
+    answers: bool = True
+
+
+CONTENDERS = {
+    "ours": Contender("ours", in_dagster=True),
+    "bare": Contender("bare"),
+    "lm-deluge": Contender("deluge", "lm-deluge"),
+    "lm-deluge-cache": Contender("deluge", "lm-deluge"),
+    "openai-sdk": Contender("openai_sdk", "openai"),
+    "curator": Contender("curator", "curator"),
+    "empty-graph": Contender("empty_graph", in_dagster=True, answers=False),
+    "import-base": Contender("import_base", answers=False),
+    "import-ours": Contender("import_ours", answers=False),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    contender: str = "ours"
+    rows: int = 100_000
+    row_bytes: int = 400
+    concurrency: int = 256
+    latency_s: float = 0.01
+    latency_sigma: float = 0.0
+    kind: str = "text"
+    source: str = "dataframe"
+    destination: str = "dataframe"
+    delivery: str = "live"
+    executor: str = "in_process"
+    workers: int = 1
+    store: str = "sqlite"
+    new_rows: int = 0  # added before each night's run, after the first run
+
+    def scaled(self, scale: float) -> "Entry":
+        def shrink(rows: int) -> int:
+            return rows and max(MIN_ROWS, round(rows * scale))
+
+        return replace(self, rows=shrink(self.rows), new_rows=shrink(self.new_rows))
+
+    @property
+    def label(self) -> str:
+        shown = ("kind", "source", "destination", "delivery", "executor", "workers", "store")
+        unusual = [
+            f"{name}={getattr(self, name)}" for name in shown if getattr(self, name) != getattr(Entry, name)
+        ]
+        return " ".join([self.contender, *unusual])
+
+
+@dataclass(frozen=True)
+class Scenario:
+    about: str
+    entries: list[Entry]
+    repeats: int = 1  # short runs are noisy
+
+
+def _race(*contenders: str, **work: Any) -> list[Entry]:
+    return [Entry(contender, **work) for contender in contenders]
+
+
+def _beside_main(**change: Any) -> list[Entry]:
+    return [Entry(), Entry(**change)]
+
+
+_FILES: dict[str, Any] = {"source": "parquet", "destination": "parquet"}
+
+SCENARIOS = {
+    "main": Scenario(
+        "100,000 rows of 400 bytes, 256 in flight, 10 ms replies", _race("ours", "bare", "lm-deluge")
+    ),
+    "cache": Scenario("the same, beside lm-deluge with its SQLite cache", _race("ours", "lm-deluge-cache")),
+    "small": Scenario(
+        "100 rows, beside an empty Dagster graph of the same shape",
+        _race("ours", "empty-graph", "bare", "lm-deluge", rows=100),
+        repeats=3,
+    ),
+    "million": Scenario(
+        "1,000,000 rows; lm-deluge needs 10 GB", _race("ours", "bare", "lm-deluge", rows=1_000_000)
+    ),
+    "peers": Scenario(
+        "20,000 rows, beside every peer, the slow ones too",
+        _race("ours", "bare", "lm-deluge", "lm-deluge-cache", "openai-sdk", "curator", rows=20_000),
+    ),
+    "structured": Scenario("a pydantic output, beside text", _beside_main(kind="structured")),
+    "responses": Scenario("OpenAI's Responses API, beside chat", _beside_main(kind="responses")),
+    "messages": Scenario("Anthropic's Messages API, beside chat", _beside_main(kind="messages")),
+    "embeddings": Scenario(
+        "vectors of 1,536, 96 rows a request, beside the OpenAI SDK",
+        _race("ours", "openai-sdk", kind="embeddings"),
+    ),
+    "postgres": Scenario(
+        "PostgreSQL on this machine, beside SQLite; the server's CPU and memory are not counted",
+        _beside_main(store="postgres"),
+    ),
+    "sources": Scenario(
+        "CSV and Parquet files, beside a DataFrame", [*_beside_main(source="csv"), Entry(source="parquet")]
+    ),
+    "parquet": Scenario("Parquet to Parquet, 1,000,000 rows", [Entry(rows=1_000_000, **_FILES)]),
+    "ten-million": Scenario(
+        "Parquet to Parquet, 10,000,000 rows beside 1,000,000",
+        [Entry(rows=1_000_000, **_FILES), Entry(rows=10_000_000, **_FILES)],
+    ),
+    "batch-api": Scenario("OpenAI's Batch API, beside live calls", _beside_main(delivery="batch_api")),
+    "workers": Scenario(
+        "two workers on the multiprocess executor, beside one",
+        [Entry(executor="multiprocess", workers=workers) for workers in (1, 2)],
+    ),
+    "long-prompts": Scenario(
+        "20,000 rows of 20 KB", _race("ours", "bare", "lm-deluge", rows=20_000, row_bytes=20_000)
+    ),
+    "realistic": Scenario(
+        "ten minutes of 2 s replies (1 in 100 takes over 8 s), 2,000 in flight",
+        _race("bare", "ours", rows=500_000, concurrency=2000, latency_s=2.0, latency_sigma=0.6),
+    ),
+    "nightly": Scenario(
+        "a first run of 1,000,000 rows, then 1,000 new ones a night", [Entry(rows=1_000_000, new_rows=1000)]
+    ),
+    "import": Scenario(
+        "importing perf_dagster after dagster, pandas and pydantic",
+        _race("import-base", "import-ours", rows=0),
+        repeats=7,
+    ),
+}
+DEFAULT = ["main", "small", "structured", "import"]
