@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from perf_dagster.store.database import Database
 from perf_dagster.store.leases import Lease
-from perf_dagster.store.schema import submissions
+from perf_dagster.store.schema import jobs, submissions
 
 
 class Stage(StrEnum):
@@ -81,6 +81,22 @@ class Submissions:
         """Leave a wish on every open submission."""
         still_open = (submissions.c.batch == self._batch) & (submissions.c.stage != Stage.CLOSED)
         self._db.execute(submissions.update().where(still_open).values(wish=wish.value))
+
+    def drop_wish(self, submission: Submission) -> None:
+        same = (submissions.c.token == submission.token) & (submissions.c.wish == submission.wish)
+        self._db.execute(submissions.update().where(same).values(wish=None))
+
+    def cancelled_during(self, job: str) -> bool:
+        """Whether a submission that the user has cancelled was open at any time since the job began."""
+        began = sa.select(sa.func.min(jobs.c.started_at)).where(
+            jobs.c.batch == self._batch, jobs.c.job == job
+        )
+        cancelled = sa.exists().where(
+            submissions.c.batch == self._batch,
+            submissions.c.wish == Wish.CANCEL,
+            (submissions.c.stage != Stage.CLOSED) | (submissions.c.changed_at >= began.scalar_subquery()),
+        )
+        return bool(self._db.value(sa.select(cancelled)))
 
     def save_if_held(
         self,

@@ -41,7 +41,7 @@ class _Item(Struct, gc=False):
 
 @dataclass
 class Sorted:
-    rows: pa.Table  # with the `revision` that each row's answer must reach
+    rows: pa.Table  # with the `revision` that each row's answer must reach, and `why` it is to be sent
     unanswered: list[int]
     reused_ids: set[bytes]
 
@@ -68,9 +68,7 @@ class Resumption:
         self._cap_was_raised = any(self._cap_is_above(origin.output_cap) for origin in self._origins.values())
         self._claimed = batch.stored.claimed_scopes()
         submissions = batch.stored.submissions
-        self._submitted = {
-            row.id for submission in submissions.open() for row in submissions.rows(submission)
-        }
+        self.submitted = {row.id for submission in submissions.open() for row in submissions.rows(submission)}
 
     def sort(self, rows: pa.Table) -> Sorted:
         all_ids: list[bytes] = rows["id"].to_pylist()
@@ -79,13 +77,14 @@ class Resumption:
         replaced = self._to_replace(all_ids, stored)
         stored -= replaced.keys()
         snapshot = _Snapshot.fromkeys(stored, DONE)
-        if self._claimed or self._submitted:
-            busy = (id for id in ids if SHARD_PREFIXES[id[0]] in self._claimed or id in self._submitted)
+        if self._claimed or self.submitted:
+            busy = (id for id in ids if SHARD_PREFIXES[id[0]] in self._claimed or id in self.submitted)
             snapshot.update({id: IN_FLIGHT for id in busy if id not in stored})
         resume = plan_resume(map(_Item, ids), snapshot)  # type: ignore[arg-type]
         self.reused += resume.reused
         self.in_flight += resume.in_flight
-        self._explain([item.key for item in resume.todo], replaced)
+        reasons = self._explain([item.key for item in resume.todo], replaced)
+        self.why.update(reasons.values())
 
         revisions = np.zeros(len(rows), np.int32)
         # Rows in flight keep their requests too: their sender may die.
@@ -95,7 +94,14 @@ class Resumption:
             if all_ids[index] in replaced:
                 revisions[index] = replaced[all_ids[index]][0]
                 self.replacements.update(all_ids[index] + revisions[index].tobytes())
-        return Sorted(rows.append_column("revision", pa.array(revisions)), unanswered, stored)
+        rows = rows.append_column("revision", pa.array(revisions))
+        rows = rows.append_column("why", pa.array(map(reasons.get, all_ids), pa.string()))
+        return Sorted(rows, unanswered, stored)
+
+    def discount(self, rows: pa.Table) -> None:
+        """These unanswered rows turn out to need no request of their own."""
+        self.in_flight -= rows["why"].null_count
+        self.why.subtract(map(Why, rows["why"].drop_null().to_pylist()))
 
     def is_reusable(self, origin: int, cut_off: bool, bought_at: float, reply: bytes | None) -> bool:
         return self._why_replace(origin, cut_off, bought_at, reply) is None
@@ -134,18 +140,18 @@ class Resumption:
         new = self._batch.builder.output_cap
         return new != old and (new is None or old is None or new > old)
 
-    def _explain(self, todo: list[bytes], replaced: dict[bytes, tuple[int, Why]]) -> None:
-        self.why.update(replaced[id][1] for id in todo if id in replaced)
-        unanswered = [id for id in todo if id not in replaced]
+    def _explain(self, todo: list[bytes], replaced: dict[bytes, tuple[int, Why]]) -> dict[bytes, Why]:
         if not self._origins:
-            self.why[Why.NEW_ROW] += len(unanswered)
-            return
-        failed = self._answers.find_setbacks(unanswered)
-        self.why[Why.FAILED_BEFORE] += len(failed)
-        for origin in self._answers.latest_origins([id for id in unanswered if id not in failed]):
+            return dict.fromkeys(todo, Why.NEW_ROW)
+        reasons = {id: replaced[id][1] for id in todo if id in replaced}
+        failed = self._answers.find_setbacks([id for id in todo if id not in reasons])
+        reasons |= dict.fromkeys(failed, Why.FAILED_BEFORE)
+        untried = [id for id in todo if id not in reasons]
+        for id, origin in zip(untried, self._answers.latest_origins(untried), strict=True):
             if origin is None:
-                self.why[Why.NEW_ROW] += 1
+                reasons[id] = Why.NEW_ROW
             elif self._origins[origin].definition == self._batch.definition_hash:
-                self.why[Why.CHANGED_ROW] += 1
+                reasons[id] = Why.CHANGED_ROW
             else:
-                self.why[Why.CHANGED_DEFINITION] += 1
+                reasons[id] = Why.CHANGED_DEFINITION
+        return reasons

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from perf_dagster.engine.batch import Batch
@@ -53,20 +54,24 @@ class Twins:
     def _senders(self, rows: pa.Table, stored: list[pa.Table]) -> pa.Table:
         answered = {id[ROW_BYTES:]: (id, revision) for table in stored for id, revision in _revisions(table)}
         sent: dict[bytes, tuple[bytes, int]] = {}
-        senders: list[int] = []
+        sends = np.zeros(len(rows), bool)
         twins: list[Twin] = []
-        for index, (id, revision) in enumerate(_revisions(rows)):
+        # A row that is out in a provider's batch is being paid for, so it comes first.
+        submitted = self._resumption.submitted
+        in_order = sorted(enumerate(_revisions(rows)), key=lambda row: row[1][0] not in submitted)
+        for index, (id, revision) in in_order:
             request = id[ROW_BYTES:]
             # A row whose answer is being replaced wants a new one, not a copy of another old one.
             source = (answered.get(request) if revision == 0 else None) or sent.get(request)
             if source is None:
                 sent[request] = (id, revision)
-                senders.append(index)
+                sends[index] = True
             else:
                 twins.append(Twin(id, revision, *source))
         self._draft.add_twins(twins)
         self.count += len(twins)
-        return rows.take(pa.array(senders, pa.int64()))
+        self._resumption.discount(rows.filter(~sends))
+        return rows.filter(sends)
 
 
 def _revisions(table: pa.Table) -> Iterator[tuple[bytes, int]]:

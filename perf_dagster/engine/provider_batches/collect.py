@@ -3,60 +3,71 @@
 import asyncio
 from contextlib import aclosing
 
-from msgspec import convert
+import sqlalchemy as sa
+from msgspec import Struct, convert
 
+from perf_dagster.engine.provider_batches.desk import Desk
+from perf_dagster.engine.provider_batches.names import custom_id
 from perf_dagster.engine.sending.books import Books
 from perf_dagster.engine.sending.calls import MAYBE_BILLED
-from perf_dagster.engine.sending.work import Route, Row, Work
+from perf_dagster.engine.sending.work import Route, Row
 from perf_dagster.records import Fault, FaultKind, Outcome, Reply
-from perf_dagster.store.leases import Lease
+from perf_dagster.store.ledger import Tally
 from perf_dagster.store.submissions import Stage, Submission
-from perf_dagster.wire import BatchClient, BatchStatus
+from perf_dagster.wire import BatchCallError, BatchStatus
 
-NO_RESULT = Fault(FaultKind.PASSING, "no_result", "The provider's batch ended with no result for this row.")
+NO_RESULT = Fault(FaultKind.LOST, "no_result", "The provider's batch ended with no result for this row.")
+INCOMPLETE = Fault(
+    FaultKind.LOST, "incomplete_results", "A batch's results have fewer rows than the provider has answered."
+)
 
 
 class Collection:
-    """Attempts and spending go to the ledger of the job that submitted the batch."""
+    """The job that submitted a batch gives the retries and the cost cap. The one that collects reports it."""
 
-    def __init__(self, work: Work, lease: Lease, submission: Submission) -> None:
-        batch = work.batch
+    def __init__(self, desk: Desk, submission: Submission) -> None:
+        work, batch = desk.work, desk.work.batch
         origin = batch.stored.answers.origins()[submission.origin]
         self.fatal: Fault | None = None
-        self._work = work
-        self._lease = lease
+        self._desk = desk
         self._submission = submission
+        self._submitting_job = origin.job
+        self._is_adopted = origin.job != work.job
         self._route = Route(submission.origin, origin.output_cap, batch.pricer(origin.model, True))
-        self._books = Books(work, batch.stored.ledger(origin.job, submission.token), origin.job)
+        self._books = Books(work, batch.stored.ledger(origin.job, submission.token), work.job)
+        self._reported = False
 
-    async def store_results(self, client: BatchClient, status: BatchStatus) -> None:
-        submitted = await asyncio.to_thread(self._work.batch.stored.submissions.rows, self._submission)
+    async def store_results(self, status: BatchStatus) -> None:
+        submitted = await asyncio.to_thread(self._desk.submissions.rows, self._submission)
         rows = convert(submitted, list[Row], from_attributes=True)
-        unaccounted = {f"{self._submission.token}-{index}": row for index, row in enumerate(rows)}
-        async with aclosing(client.results(status)) as pieces:
+        unaccounted = {custom_id(self._submission.token, row): row for row in rows}
+        async with aclosing(self._desk.client.results(status)) as pieces:
             async for piece in pieces:
-                for custom_id, result in piece:
-                    if row := unaccounted.pop(custom_id, None):
+                for id, result in piece:
+                    if row := unaccounted.pop(id, None):
                         self._enter(row, result)
                 await self._commit()
+        if len(rows) - len(unaccounted) < status.succeeded:
+            raise BatchCallError(INCOMPLETE)  # going on would delete paid answers, and buy them again
         for row in unaccounted.values():
             self._enter(row, NO_RESULT)
         await self._commit()
 
     async def finish(self) -> None:
-        """Settle the ledger. With no results stored, that just frees what was reserved."""
+        """Settle the ledgers. With no results stored, that frees the dollars and retries set aside."""
         self._submission.stage = Stage.COLLECTED
-        submissions = self._work.batch.stored.submissions
-        await self._work.write(
-            submissions.save_if_held, self._lease, self._submission, also=self._books.save_totals
-        )
+        await self._desk.save(self._submission, also=self._settle)
 
     def _enter(self, row: Row, result: Reply | Fault) -> None:
-        books = self._books
+        books, tally = self._books, self._books.ledger.own
         if isinstance(result, Fault) and result.kind is FaultKind.FATAL:
             self.fatal = result
             return
-        books.ledger.own.first_attempts += row.attempts == 0
+        if row.attempts:
+            tally.retries += 1
+            books.by_bucket[row.bucket].failures -= not self._is_adopted  # it was counted last time
+        else:
+            tally.first_attempts += 1
         row.attempts += 1
         if isinstance(result, Reply):
             if problem := books.reply(row, result, self._route):
@@ -65,9 +76,35 @@ class Collection:
             books.reject(row, result)
         else:
             if result.kind in MAYBE_BILLED:
-                books.ledger.own.charged_usd += row.reserved_usd
+                tally.charged_usd += row.reserved_usd
             books.fail(row, Outcome.RETRYABLE, result)
+            if self._is_adopted:  # not our failure, so our job sends the row afresh
+                books.entry.setbacks[-1].job = self._submitting_job
+                books.by_bucket[row.bucket].failures -= 1
 
     async def _commit(self) -> None:
-        entry, db = self._books.turn_page(), self._work.batch.store.db
-        await self._work.write(db.write, lambda connection: self._books.save(connection, entry, self._lease))
+        await self._desk.commit(self._books.turn_page())
+
+    def _settle(self, connection: sa.Connection) -> None:
+        step = self._desk.books
+        if not self._reported:  # a transaction can be run again
+            self._reported = True
+            self._report_to(step)
+        self._books.ledger.save(connection)
+        step.save_totals(connection)
+
+    def _report_to(self, step: Books) -> None:
+        ledger, tally = self._books.ledger, self._books.ledger.own
+        ledger.own = Tally(
+            retries=tally.retries, charged_usd=tally.charged_usd, granted_usd=tally.charged_usd
+        )
+        tally.retries, tally.charged_usd = 0, 0.0
+        _add(step.ledger.own, tally)
+        for bucket, counts in self._books.by_bucket.items():
+            _add(step.by_bucket[bucket], counts)
+        step.examples += self._books.examples
+
+
+def _add(total: Struct, more: Struct) -> None:
+    for name in total.__struct_fields__:
+        setattr(total, name, getattr(total, name) + getattr(more, name))

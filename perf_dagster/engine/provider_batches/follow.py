@@ -3,156 +3,160 @@
 import asyncio
 import time
 
-from perf_dagster.engine.provider_batches.account import account_of, endpoint_of, scope_of
 from perf_dagster.engine.provider_batches.collect import Collection
-from perf_dagster.engine.provider_batches.submit import Room
-from perf_dagster.engine.sending.work import Work
+from perf_dagster.engine.provider_batches.desk import Desk
+from perf_dagster.engine.provider_batches.names import account_of, endpoint_of, scope_of
+from perf_dagster.engine.provider_batches.patience import Patience, rest
 from perf_dagster.records import Fault, FaultKind
-from perf_dagster.store.leases import Lease
 from perf_dagster.store.submissions import Stage, Submission, Wish
-from perf_dagster.wire import BatchCallError, BatchClient, BatchStatus
+from perf_dagster.wire import BatchCallError, BatchStatus
 
-# A batch that the provider does not list this long after we asked for it was never created.
-LISTING_LAG_S = 60.0
+# A batch that we have looked for in the provider's list for this long was never created.
+LISTING_LAG_S = 300.0
 
-ASK = (
-    "Nothing was submitted again. Go back to the endpoint and key that submitted it, or, to give it up "
-    "and buy its rows again, run the plan with forget_provider_batches: true."
-)
+GIVE_UP = "to give it up and buy its rows again, run the job with forget_provider_batches: true."
+ASK = f"Nothing was submitted again. Go back to the endpoint and key that submitted it, or, {GIVE_UP}"
+
+
+class OutOfReachError(Exception):
+    """Only the user can say what becomes of this submission."""
 
 
 class Follower:
-    def __init__(self, work: Work, lease: Lease, client: BatchClient, room: Room) -> None:
-        self._work = work
-        self._lease = lease
-        self._client = client
-        self._room = room
-        self._stored = work.batch.stored
-        self._endpoint = work.batch.provider.endpoint
-        self._failing_since: float | None = None
-        self._cancelling: set[str] = set()
-        self._turned_away: list[Submission] = []
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._work = desk.work
+        self._client = desk.client
+        self._stored = desk.work.batch.stored
+        self._endpoint = desk.work.batch.provider.endpoint
+        self._patience = Patience(desk.work, f"Run again to pick the batch up or, {GIVE_UP}")
+        self._failure: Fault | None = None
+        self._turned_away: list[tuple[Submission, Fault]] = []
         self._statuses: dict[str, BatchStatus] = {}
+        self._sought_since: dict[str, float] = {}
+        self._cancelled: set[str] = set()
+        self._warned_of: set[str] = set()
 
     async def wait_for_one(self, awaited: set[str]) -> None:
         """Until one of these submissions is closed, or the step stops."""
         work = self._work
-        while work.error is None and not self._lease.lost:
-            still_open = await self.look(awaited)
-            if self._cancelling and not still_open:
-                work.stop("The provider's batches were cancelled, as asked.")
-            if len(still_open) < len(awaited) and not self._cancelling:
-                return
-            statuses = [self._statuses[token] for token in still_open if token in self._statuses]
-            done, total = sum(s.done for s in statuses), sum(s.total for s in statuses)
-            work.activity = f"waiting for {len(still_open)} provider batches: {done:,} of {total:,} rows done"
-            await self.rest()
+        while work.error is None and not self._desk.lease.lost:
+            still_open = [
+                submission for submission in await self.look(awaited) if submission.token in awaited
+            ]
+            if len(still_open) < len(awaited):
+                break
+            if self._failure is None:
+                work.activity = self._describe(still_open)
+            await rest(work, self._failure.retry_after_s if self._failure else None)
+        work.activity = ""
 
-    async def rest(self, seconds: float | None = None) -> None:
-        until = time.monotonic() + (seconds or self._work.batch.provider.poll_interval_s)
-        while self._work.error is None and (left := until - time.monotonic()) > 0:
-            await asyncio.sleep(min(left, 0.1))
-
-    async def look(self, awaited: set[str]) -> set[str]:
-        """Advance each submission that nobody else looks after. Returns the awaited ones still open."""
-        listed = await asyncio.to_thread(self._stored.submissions.open)
-        scopes = [scope_of(submission.token) for submission in listed]
-        ours = await asyncio.to_thread(self._lease.claim, self._stored.id, scopes) if scopes else []
-        still_open = set()
+    async def look(self, awaited: set[str]) -> list[Submission]:
+        """Advance each submission that nobody else looks after. Returns those that are still open."""
+        desk = self._desk
+        self._failure = None
+        scopes = [scope_of(submission.token) for submission in await desk.open_submissions()]
+        ours = await asyncio.to_thread(desk.lease.claim, self._stored.id, scopes)
         # Read again: the last owner may have moved on between the listing and the claim.
-        for submission in await asyncio.to_thread(self._stored.submissions.open) if scopes else ():
+        listed = await desk.open_submissions()
+        for submission in listed:
             if scope_of(submission.token) in ours and self._work.error is None:
                 await self._try_to_advance(submission, is_awaited=submission.token in awaited)
-            if submission.stage is not Stage.CLOSED:
-                still_open.add(submission.token)
+        still_open = [submission for submission in listed if submission.stage is not Stage.CLOSED]
+        if self._failure is None:
+            self._patience.restore()
+        else:
+            self._patience.refused(self._failure)
         while self._turned_away:
-            self._room.shrink(self._turned_away.pop(), len(still_open))
-        return still_open & awaited
+            submission, fault = self._turned_away.pop()
+            if not desk.room.full(submission.row_count, len(still_open)):
+                desk.patience.refused(fault)
+                await rest(self._work)
+        return still_open
 
-    def note_failure(self, fault: Fault) -> None:
-        now = time.monotonic()
-        self._failing_since = self._failing_since or now
-        if now - self._failing_since >= self._work.definition.wait_budget.total_seconds():
-            self._work.stop(
-                f"The Batch API has refused us for wait_budget={self._work.definition.wait_budget} "
-                f"({fault.cause}): {fault.message}"
-            )
+    def _describe(self, waited_for: list[Submission]) -> str:
+        done = sum(status.done for s in waited_for if (status := self._statuses.get(s.token)))
+        total = sum(submission.row_count for submission in waited_for)
+        text = f"waiting for provider batches: {len(waited_for)} out, {done:,} of {total:,} rows done"
+        if unsure := sum(submission.stage is Stage.CREATING for submission in waited_for):
+            text += f"; finding out whether {unsure} of them got created"
+        return text
 
     async def _try_to_advance(self, submission: Submission, *, is_awaited: bool) -> None:
+        self._statuses.pop(submission.token, None)
+        trouble = failure = None
         try:
-            trouble = await self._advance(submission)
+            await self._advance(submission, is_awaited=is_awaited)
+        except OutOfReachError as error:
+            trouble = str(error)
         except BatchCallError as error:
-            if error.fault.kind is not FaultKind.FATAL:
-                self.note_failure(error.fault)
-                return
-            trouble = (
-                f"Provider batch {submission.provider_id or submission.token}: {error.fault.message} {ASK}"
-            )
-        if trouble and is_awaited:
-            self._work.stop(trouble)
+            if error.fault.kind is FaultKind.FATAL:
+                trouble = (
+                    f"Provider batch {submission.provider_id or submission.token}: {error.fault.message}"
+                )
+            else:
+                failure = error.fault
+        if submission.wish is Wish.FORGET and submission.stage is not Stage.CLOSED:
+            await self._forget(submission)
+        elif failure:
+            self._failure = failure
+        elif trouble and is_awaited:
+            self._work.stop(f"{trouble} {ASK}")
+        elif trouble and submission.token not in self._warned_of:
+            self._warned_of.add(submission.token)
+            self._stored.db.warn(f"{trouble} {ASK}")
 
-    async def _advance(self, submission: Submission) -> str | None:
-        """Returns what stands in the way, if only the user can remove it."""
-        status = trouble = None
-        if submission.wish is Wish.FORGET:
-            await (await self._collection(submission)).finish()
-            await self._close(submission)
-            return None
-        if submission.endpoint != endpoint_of(self._endpoint):
-            return f"Some rows are out in a provider batch of {submission.endpoint}. {ASK}"
+    async def _advance(self, submission: Submission, *, is_awaited: bool) -> None:
+        may_be_running = submission.stage in (Stage.CREATING, Stage.SUBMITTED)
+        same_endpoint = submission.endpoint == endpoint_of(self._endpoint)
+        if may_be_running and not same_endpoint:
+            raise OutOfReachError(f"Some rows are out in a provider batch of {submission.endpoint}.")
         if submission.stage is Stage.CREATING:
-            trouble = await self._find(submission)
-        if submission.stage is Stage.SUBMITTED:
-            status = await self._poll(submission)
+            await self._find(submission)
+        status = await self._poll(submission) if submission.stage is Stage.SUBMITTED else None
         if submission.stage is Stage.PREPARED or (status and status.ended):
-            trouble = await self._collect(submission, status)
+            await self._collect(submission, status, is_awaited=is_awaited)
         if submission.stage is Stage.COLLECTED:
-            await self._clean_up(submission, status)
+            if same_endpoint:
+                await self._clean_up(submission, status)
             await self._close(submission)
-        return trouble
 
-    async def _find(self, submission: Submission) -> str | None:
-        known = await asyncio.to_thread(self._stored.submissions.known_provider_ids)
-        age_s = await asyncio.to_thread(self._stored.db.clock) - submission.changed_at
+    async def _find(self, submission: Submission) -> None:
+        # Counted from our first look: the call to create it may have gone on until just before.
+        sought_s = time.monotonic() - self._sought_since.setdefault(submission.token, time.monotonic())
+        known = await asyncio.to_thread(self._desk.submissions.known_provider_ids)
         found = await self._client.find(
             submission.token, submission.file_id, submission.row_count, submission.changed_at, known
         )
         if found.batch_id is not None:
             submission.provider_id, submission.stage = found.batch_id, Stage.SUBMITTED
-            await self._work.write(self._stored.submissions.save_if_held, self._lease, submission)
+            await self._desk.save(submission)
         elif not found.undecided and submission.account != account_of(self._endpoint, submission.token):
-            return f"A provider batch may have been created with another API key, so we cannot tell. {ASK}"
-        elif not found.undecided and age_s > LISTING_LAG_S:
+            raise OutOfReachError("A provider batch may have been created with another API key or headers.")
+        elif not found.undecided and sought_s > LISTING_LAG_S:
             submission.stage = Stage.PREPARED
-        return None
 
     async def _poll(self, submission: Submission) -> BatchStatus:
         id = str(submission.provider_id)
-        if submission.wish is Wish.CANCEL and id not in self._cancelling:
+        if submission.wish is Wish.CANCEL and id not in self._cancelled:
             await self._client.cancel(id)
-            self._cancelling.add(id)
+            self._cancelled.add(id)
         status = self._statuses[submission.token] = await self._client.status(id)
-        if not status.ended:
-            self._failing_since = None
+        if status.total and status.rejection is None:  # past validation, so the provider has taken it
+            self._desk.patience.restore()
         return status
 
-    async def _collect(self, submission: Submission, status: BatchStatus | None) -> str | None:
-        collection = await self._collection(submission)
+    async def _collect(self, submission: Submission, status: BatchStatus | None, *, is_awaited: bool) -> None:
+        collection = await asyncio.to_thread(Collection, self._desk, submission)
         if status is not None and status.rejection is None:
-            await collection.store_results(self._client, status)
-            self._failing_since = None
+            await collection.store_results(status)
+            self._desk.room.accepted()
         await collection.finish()
-        fault = collection.fatal or (status and status.rejection)
-        if not fault:
-            return None
-        if fault.kind is FaultKind.THROTTLED:
-            self._turned_away.append(submission)
-            self.note_failure(fault)
-            return None
-        return f"The provider refused its batch ({fault.cause}): {fault.message} No row is blamed for that."
-
-    async def _collection(self, submission: Submission) -> Collection:
-        return await asyncio.to_thread(Collection, self._work, self._lease, submission)
+        fault = collection.fatal or (status.rejection if status else None)
+        if fault and fault.kind is FaultKind.THROTTLED:
+            self._turned_away.append((submission, fault))
+        elif fault and is_awaited:
+            self._desk.stop_at_refusal(fault)
 
     async def _clean_up(self, submission: Submission, status: BatchStatus | None) -> None:
         try:
@@ -162,10 +166,17 @@ class Follower:
         except BatchCallError as error:
             # The answers are safe, and the provider expires its files by itself.
             if error.status != 404:
-                self._stored.db.warn(
-                    f"Could not delete a batch's files at the provider: {error.fault.message}"
-                )
+                self._stored.db.warn(f"Could not delete a batch's files at the provider: {error}")
+
+    async def _forget(self, submission: Submission) -> None:
+        """A batch that turns out to be running normally is being paid for, so it is kept."""
+        status = self._statuses.get(submission.token)
+        if status and not status.ended and not status.state.startswith("cancel"):
+            await self._work.write(self._desk.submissions.drop_wish, submission)
+        else:
+            await self._close(submission)  # what it had of the cost cap stays taken: it may be billed
 
     async def _close(self, submission: Submission) -> None:
         submission.stage = Stage.CLOSED
-        await self._work.write(self._stored.submissions.save_if_held, self._lease, submission, [])
+        await self._desk.save(submission, [])
+        await asyncio.to_thread(self._desk.lease.release, self._stored.id, [scope_of(submission.token)])

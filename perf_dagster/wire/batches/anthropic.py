@@ -41,6 +41,7 @@ class _Batch(Struct):
             state=self.processing_status,
             done=total - self.request_counts.get("processing", 0),
             total=total,
+            succeeded=self.request_counts.get("succeeded", 0),
         )
 
 
@@ -83,11 +84,13 @@ class AnthropicBatches(BatchClient):
         self, token: str, file_id: str | None, rows: int, since: float, known_ids: Collection[str]
     ) -> Found:
         undecided = False
-        for status in await self._created_since(since - CLOCK_SKEW_S):
+        latest = since + self._endpoint.timeout_s + CLOCK_SKEW_S
+        for batch in await self._created_since(since - CLOCK_SKEW_S):
+            status = batch.status()
             if status.total != rows or status.batch_id in known_ids:
                 continue
             if not status.ended:
-                undecided = True
+                undecided |= batch.created_at.timestamp() <= latest
             elif await self._is_ours(status, token):
                 return Found(status.batch_id)
         return Found(None, undecided)
@@ -102,15 +105,15 @@ class AnthropicBatches(BatchClient):
         if status and status.ended:
             await self._delete(_path(status.batch_id))
 
-    async def _created_since(self, earliest: float) -> list[BatchStatus]:
+    async def _created_since(self, earliest: float) -> list[_Batch]:
         query: dict[str, str | int] = {"limit": 100}
-        statuses: list[BatchStatus] = []
+        batches: list[_Batch] = []
         while True:
             page = await self._call("GET", _BATCHES, _Page, query=query)  # newest first
             recent = [batch for batch in page.data if batch.created_at.timestamp() >= earliest]
-            statuses += [batch.status() for batch in recent]
+            batches += recent
             if not page.has_more or not recent or len(recent) < len(page.data):
-                return statuses
+                return batches
             query["after_id"] = recent[-1].id
 
     async def _is_ours(self, status: BatchStatus, token: str) -> bool:

@@ -49,6 +49,7 @@ class BatchStatus(Struct, frozen=True, kw_only=True):
     state: str  # in the provider's words
     done: int
     total: int
+    succeeded: int = 0
     rejection: Fault | None = None  # the whole batch was refused, and nothing billed
     result_files: tuple[str, ...] = ()
 
@@ -59,7 +60,7 @@ class Found(Struct, frozen=True):
 
 
 class BatchClient(ABC):
-    """An async context manager. A token is 32 hex digits, and a custom id is f"{token}-{index}"."""
+    """An async context manager. A token is 32 hex digits, and a custom id starts with f"{token}-"."""
 
     max_requests: int
     max_bytes: int  # of lines; room is left for what goes between them
@@ -153,9 +154,9 @@ class BatchClient(ABC):
                     custom_id, outcome = self._parse(line)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     custom_id, outcome = self._parse(mended(line))
-                return custom_id, self._connection.redacted(outcome) if isinstance(
-                    outcome, Fault
-                ) else outcome
+                if isinstance(outcome, Fault):
+                    outcome = self._connection.redacted(outcome)
+                return custom_id, outcome
             except (ValueError, RecursionError):
                 pass
         named = _CUSTOM_ID.search(line)

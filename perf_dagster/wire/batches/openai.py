@@ -13,6 +13,7 @@ from perf_dagster.wire.batches.client import (
     CLOCK_SKEW_S,
     EXPIRED,
     UNREADABLE,
+    BatchCallError,
     BatchClient,
     BatchStatus,
     Found,
@@ -23,6 +24,7 @@ from perf_dagster.wire.http import Upload
 
 _TOKEN_KEY = "perf_dagster_token"
 _ENDED = ("completed", "failed", "expired", "cancelled")
+_NO_OUTPUT = Fault(FaultKind.LOST, "incomplete_results", "A batch has answered rows, but no output file yet.")
 _NOT_RUN = {"batch_expired": EXPIRED, "batch_cancelled": CANCELLED}
 
 
@@ -115,6 +117,13 @@ class OpenAIBatches(BatchClient):
         batch = await self._call("GET", f"/batches/{quote(batch_id, '')}", _Object, names_a_batch=True)
         counts = batch.request_counts or _Counts()
         files = tuple(filter(None, [batch.output_file_id, batch.error_file_id]))
+        if (
+            batch.status in _ENDED
+            and batch.status != "failed"
+            and counts.completed
+            and not batch.output_file_id
+        ):
+            raise BatchCallError(_NO_OUTPUT)
         # A batch that failed after running some rows has paid answers, and is collected like any other.
         refused = batch.status == "failed" and not batch.output_file_id
         return BatchStatus(
@@ -123,6 +132,7 @@ class OpenAIBatches(BatchClient):
             state=batch.status or "unknown",
             done=counts.completed + counts.failed,
             total=counts.total,
+            succeeded=counts.completed,
             rejection=self._connection.redacted(_rejection(batch)) if refused else None,
             result_files=files,
         )
