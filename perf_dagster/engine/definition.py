@@ -74,7 +74,7 @@ class BatchDefinition:
 
     def _require(self, name: str, what: str, is_valid: Any) -> None:
         value = getattr(self, name)
-        if value is not None and not is_valid(value):
+        if (value is not None or name == "wait_budget") and not is_valid(value):
             raise BatchError(f"{name} must be {what}, not {value!r}.")
 
     @cached_property

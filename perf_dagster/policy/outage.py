@@ -12,6 +12,7 @@ RUN_TO_CONFIRM = 16
 SECONDS_TO_CONFIRM = 2.0
 FIRST_PROBE_GAP_S = 0.05
 LONGEST_PROBE_GAP_S = 10.0
+PROBE_GAP_SHARE = 0.25  # of the outage so far, which bounds how late its end is noticed
 
 
 class Outage(Generic[T]):
@@ -29,7 +30,6 @@ class Outage(Generic[T]):
         self._failed_numbers: set[int] = set()
         self._numbered = 0
         self._confirmed = False
-        self._probes = 0
         self._next_probe_at = -math.inf
 
     @property
@@ -54,10 +54,8 @@ class Outage(Generic[T]):
         self._suspects.append((now, number, call))
         run = 0 if number is None else self._run_around(number)
         if self.paused_at is not None and sent_at >= self.paused_at:
-            self._probes += 1
-            self._next_probe_at = now + min(
-                LONGEST_PROBE_GAP_S, FIRST_PROBE_GAP_S * 2 ** min(self._probes, 20)
-            )
+            gap_s = (now - self.paused_at) * PROBE_GAP_SHARE
+            self._next_probe_at = now + min(LONGEST_PROBE_GAP_S, max(FIRST_PROBE_GAP_S, gap_s))
             certain = certain or (number is not None and now - self.paused_at >= SECONDS_TO_CONFIRM)
         elif certain or run >= RUN_TO_PAUSE:
             self._pause(now)
@@ -73,7 +71,6 @@ class Outage(Generic[T]):
                 return
             self.paused_at = None
             self._confirmed = False
-            self._probes = 0
             self._failed_numbers.clear()
         while self._suspects and self._suspects[0][0] <= sent_at:
             _, number, call = self._suspects.pop(0)

@@ -37,8 +37,8 @@ def open_batch(context: dg.AssetExecutionContext, layout: Layout, period: str) -
 def job_id(context: dg.AssetExecutionContext) -> str:
     """A backfill, or a run with its automatic retries. A re-execution by hand is a new job."""
     run = context.run
-    while "dagster/retry_number" in run.tags and run.parent_run_id:
-        parent = context.instance.get_run_by_id(run.parent_run_id)
+    while "dagster/retry_number" in run.tags and "dagster/parent_run_id" in run.tags:
+        parent = context.instance.get_run_by_id(run.tags["dagster/parent_run_id"])
         if parent is None:
             break
         run = parent

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from perf_dagster.engine.sending.work import Call, Row
 from perf_dagster.wire import WireFormat
@@ -19,6 +20,9 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._unsent) + len(self._again)
+
+    def __iter__(self) -> Iterator[Call]:
+        return chain(self._again, self._unsent)
 
     @property
     def has_unsent(self) -> bool:

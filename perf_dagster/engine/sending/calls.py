@@ -13,7 +13,7 @@ from perf_dagster.engine.sending.commit import Committer
 from perf_dagster.engine.sending.lane import RECHECK_S, Lane
 from perf_dagster.engine.sending.retries import Retries
 from perf_dagster.engine.sending.work import Call, Work
-from perf_dagster.records import Fault, FaultKind, Reply, Usage
+from perf_dagster.records import Fault, FaultKind, Outcome, Reply, Usage
 from perf_dagster.store.leases import Lease
 
 MAYBE_BILLED = (FaultKind.TIMEOUT, FaultKind.LOST)
@@ -66,7 +66,8 @@ class Calls:
                 await wait
                 continue
             size = self._shared_bytes + sum([len(row.prompt) for row in call])
-            lane.limiter.sent(now, size)
+            # A request above the whole token limit is likely to be refused, so it counts only if it is not.
+            lane.limiter.sent(now, 0 if lane.limiter.exceeded_token_limit(size) else size)
             lane.in_flight += 1
             task = create_task(self._send(lane, call, size))
             self.in_flight.add(task)
@@ -122,6 +123,8 @@ class Calls:
         for row, reply in zip(call, replies, strict=True):
             if problem := self._books.reply(row, reply, lane.route):
                 self._retries.add([row], problem)
+        if lane.limiter.exceeded_token_limit(size):
+            lane.limiter.sent(now, size)
         lane.limiter.succeeded(now, sent_at, size, usage)
         lane.answered(now, sent_at)
         if self.on_reply is not None:
@@ -184,6 +187,16 @@ class Calls:
             self._retries.add(call, fault)
         outage.excused.clear()
         outage.blamed.clear()
+
+    def give_up_on_throttled_rows(self, lane: Lane) -> bool:
+        """If all that is left was throttled while other rows got through, the fault is theirs."""
+        if lane.refusal is None or not self._backlog or not all(call[0].throttles for call in self._backlog):
+            return False
+        while self._backlog:
+            for row in self._backlog.take(for_probe=False):
+                self._books.fail(row, Outcome.RETRYABLE, lane.refusal)
+        lane.refusing_since = None
+        return True
 
     def _count_attempt(self, call: Call) -> None:
         if call[0].attempts == 0:

@@ -169,7 +169,9 @@ class LivePass:
                 action = self._pressure(min(primary.refused_for_s(now), now - last.answered_at))
         refusal = primary.refusal if primary.refused_for_s(now) > 1 else None
         self._work.activity = f"{primary.model} is refusing: {refusal.message}" if refusal else ""
-        if action is PressureAction.REJECT and primary.refusal is not None:
+        if action is not PressureAction.REJECT or primary.refusal is None:
+            return
+        if not (self._feed.exhausted and self._calls.give_up_on_throttled_rows(primary)):
             self._work.stop(
                 f"The provider has refused everything for wait_budget={self._work.definition.wait_budget}. "
                 f"The last refusal ({primary.refusal.cause}): {primary.refusal.message} "
