@@ -10,7 +10,8 @@ import dagster as dg
 from pydantic import BaseModel
 
 from perf_dagster.assets.graph import build_assets
-from perf_dagster.assets.layout import SENDS_AT_GATE_TAG, Layout, Source
+from perf_dagster.assets.layout import SENDS_AT_GATE_TAG, STORE_RESOURCE, Layout, Source
+from perf_dagster.assets.selection import neighbours, own_assets
 from perf_dagster.engine.definition import BatchDefinition
 from perf_dagster.inputs import RowSpec
 from perf_dagster.policy import VIRTUAL_BUCKETS, CommitPolicy, RetryBudget
@@ -18,7 +19,6 @@ from perf_dagster.records import BatchError
 from perf_dagster.results.outputs import EmbeddingOutput, ModelOutput, Output, TextOutput
 
 Prompt = str | Callable[[Mapping[str, Any]], Any]
-_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
 class LLMBatch:
@@ -28,9 +28,7 @@ class LLMBatch:
         self._layout = layout
         self.key = layout.key
         self.assets = build_assets(layout)
-        keys = [layout.plan_key, layout.key, layout.failures_key]
-        self._selection = dg.AssetSelection.assets(*keys, *([] if layout.periods else [layout.buckets_key]))
-        self.job = self._job(f"{layout.identifier}_job", self._selection)
+        self.job = self._job(f"{layout.identifier}_job", own_assets(layout))
 
     def schedule(
         self, cron: str, *, selection: Any = None, name: str | None = None, **options: Any
@@ -39,20 +37,15 @@ class LLMBatch:
 
         Args:
             selection: The assets to run with the batch's own. By default its source and all that is
-                downstream, which must be unpartitioned or partitioned as the batch is.
+                downstream, up to any asset with another kind of partitions.
             options: Passed to `dagster.schedule`, such as `execution_timezone` and `default_status`.
         """
         layout = self._layout
         name = name or f"{layout.identifier}_schedule"
-        if selection is None:
-            selection = dg.AssetSelection.assets(layout.key, layout.failures_key).downstream()
-            if layout.source.joins_schedule:
-                selection |= (
-                    dg.AssetSelection.assets(layout.plan_key).upstream(1).required_multi_asset_neighbors()
-                )
-        job = self._job(f"{name}_job", self._selection | dg.AssetSelection.from_coercible(selection))
-        if layout.periods is not None:
-            options.setdefault("execution_timezone", layout.periods.timezone)
+        others = neighbours(layout) if selection is None else dg.AssetSelection.from_coercible(selection)
+        job = self._job(f"{name}_job", own_assets(layout) | others)
+        if layout.periods is not None and options.get("execution_timezone") is None:
+            options["execution_timezone"] = layout.periods.timezone
 
         @dg.schedule(cron, name=name, job=job, **options)
         def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -84,7 +77,15 @@ class LLMBatch:
 
 
 SourceLike = (
-    dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset | dg.AssetKey | LLMBatch | str | Sequence[str] | Path
+    dg.AssetsDefinition
+    | dg.AssetSpec
+    | dg.SourceAsset
+    | dg.AssetKey
+    | LLMBatch
+    | str
+    | Sequence[str]
+    | Path
+    | Source
 )
 
 
@@ -96,6 +97,7 @@ class BatchOptions(TypedDict, total=False):
     model: str | None
     params: Mapping[str, Any] | None
     provider_key: str
+    store_key: str
     buckets: int
     workers: int
     retries: RetryBudget
@@ -196,6 +198,7 @@ def _build(
         key=key,
         source=_source(source, periods),
         provider_key=options.get("provider_key", "llm"),
+        store_key=options.get("store_key", STORE_RESOURCE),
         periods=periods,
         destination=None if destination is None else Path(destination),
         io_manager_key=options.get("io_manager_key") or "io_manager",
@@ -211,10 +214,12 @@ def _build(
 
 def _source(source: SourceLike, periods: dg.TimeWindowPartitionsDefinition | None) -> Source:
     match source:
+        case Source():
+            return source
         case os.PathLike():
-            return Source(path=Path(source), joins_schedule=False)
+            return Source(path=Path(source))
         case LLMBatch():
-            return Source(source.key, source._layout.destination, joins_schedule=False)
+            return Source(source.key, source._layout.destination)
         case dg.AssetsDefinition() if len(source.keys) > 1:
             raise BatchError("source defines several assets. Give the key of the one to read.")
         case dg.AssetsDefinition() | dg.AssetSpec() | dg.SourceAsset():
@@ -222,7 +227,7 @@ def _source(source: SourceLike, periods: dg.TimeWindowPartitionsDefinition | Non
             return Source(source.key, joins_schedule=source.partitions_def in (None, periods))
         case dg.AssetKey():
             return Source(source)
-        case str() if source.lower().endswith(_FILE_SUFFIXES):
+        case str() if Source.looks_like_a_file(source):
             raise BatchError(f"A text source is an asset key. For a file, give source=Path({source!r}).")
         case str():
             return Source(dg.AssetKey(source.split("/")))

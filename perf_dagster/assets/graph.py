@@ -74,6 +74,7 @@ def _bucket_options(layout: Layout) -> dict[str, Any]:
         "partitions_def": layout.bucket_partitions,
         "backfill_policy": dg.BackfillPolicy.single_run(),
         **layout.shared_options,
+        "tags": layout.bucket_tags,
     }
 
 
@@ -159,7 +160,7 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
 
     @dg.multi_asset(
         name=layout.identifier,
-        outs={"table": table, "failures": failures},
+        outs={"result": table, "failures": failures},
         deps=[layout.buckets_key, *([layout.plan_key] if layout.periods else [])],
         check_specs=[check],
         required_resource_keys=layout.resource_keys,

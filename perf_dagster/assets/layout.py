@@ -18,6 +18,9 @@ BUCKET, DATE = "bucket", "date"
 PLACEHOLDER = "{partition}"
 # One job cannot hold assets of two partitionings, so in a day's own job the gate does the sending.
 SENDS_AT_GATE_TAG = "perf_dagster/send_at_gate"
+# On each buckets asset, so that a schedule can tell which other batches fit in its job.
+BUCKETS_TAG, BUCKET_COUNT_TAG = "perf_dagster/buckets", "perf_dagster/bucket_count"
+_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Source:
     path: Path | None = None
     joins_schedule: bool = True
 
+    @staticmethod
+    def looks_like_a_file(text: str) -> bool:
+        return text.lower().endswith(_FILE_SUFFIXES)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -33,6 +40,7 @@ class Layout:
     key: dg.AssetKey
     source: Source
     provider_key: str
+    store_key: str
     periods: dg.TimeWindowPartitionsDefinition | None
     destination: Path | None
     io_manager_key: str
@@ -83,7 +91,7 @@ class Layout:
 
     @property
     def resource_keys(self) -> set[str]:
-        return {STORE_RESOURCE, self.provider_key}
+        return {self.store_key, self.provider_key}
 
     @property
     def shared_options(self) -> dict[str, Any]:
@@ -95,6 +103,11 @@ class Layout:
             "automation_condition": self.automation_condition,
             "code_version": self.definition.code_version,
         }
+
+    @property
+    def bucket_tags(self) -> dict[str, str]:
+        count = {} if self.periods else {BUCKET_COUNT_TAG: str(self.definition.buckets)}
+        return {**(self.tags or {}), BUCKETS_TAG: "", **count}
 
     @cached_property
     def bucket_names(self) -> list[str]:

@@ -7,11 +7,16 @@ CELL_CHARS = 160
 BLOCK_CHARS = 6_000
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+# The UI makes a link of an address even if it is escaped, but not if it is code.
+_ADDRESS = re.compile(r"([\w.+-]*(?:://|www\.|@)[\w./?=&%#:@~+-]*)", re.IGNORECASE)
 
 
 def text(value: object, limit: int = CELL_CHARS) -> str:
     line = _shortened(" ".join(("" if value is None else str(value)).split()), limit)
-    return _PUNCTUATION.sub(r"\\\g<0>", line)
+    return "".join(
+        f"`{piece}`" if number % 2 else _PUNCTUATION.sub(r"\\\g<0>", piece)
+        for number, piece in enumerate(_ADDRESS.split(line))
+    )
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[object]], limit: int = CELL_CHARS) -> str:

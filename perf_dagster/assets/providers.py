@@ -85,6 +85,8 @@ class Provider(dg.ConfigurableResource["Provider"]):
                 raise BatchError(
                     f'token_provider must name a function as "module:function": {error}'
                 ) from None
+            if not callable(function):
+                raise BatchError('token_provider must name a function as "module:function", not a value.')
             return function
         # The provider's own key is never sent to another server unasked.
         is_default_url = self.base_url == type(self).model_fields["base_url"].default

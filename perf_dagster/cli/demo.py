@@ -32,7 +32,7 @@ def run_demo() -> None:
     _report("First run", first)
     if _metadata(first, "triage_plan")["reused"]:
         say(f"  An earlier demo paid for those. To start afresh, delete {STORE_FILE}.")
-    answers = first.output_for_node("triage", "table").head(ROWS_SHOWN)
+    answers = first.output_for_node("triage").head(ROWS_SHOWN)
     _show("The first answers", answers[["ticket_id", "category", "urgent", "summary", "_cost_usd"]])
     _show("The downstream report", first.output_for_node("triage_report"))
     say()

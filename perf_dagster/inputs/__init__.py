@@ -1,10 +1,21 @@
 """From a user's table or files to keyed rows with rendered prompts."""
 
 from perf_dagster.inputs.attachments import FileRef, Image, Pdf
-from perf_dagster.inputs.carried import to_frame
+from perf_dagster.inputs.carried import carried_names, for_parquet, to_frame
 from perf_dagster.inputs.chunks import RowChunk
 from perf_dagster.inputs.keys import canonical_key
 from perf_dagster.inputs.rows import read_rows
 from perf_dagster.inputs.spec import RowSpec
 
-__all__ = ["FileRef", "Image", "Pdf", "RowChunk", "RowSpec", "canonical_key", "read_rows", "to_frame"]
+__all__ = [
+    "FileRef",
+    "Image",
+    "Pdf",
+    "RowChunk",
+    "RowSpec",
+    "canonical_key",
+    "carried_names",
+    "for_parquet",
+    "read_rows",
+    "to_frame",
+]

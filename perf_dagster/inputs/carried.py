@@ -8,7 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from perf_dagster.inputs import objects
+from perf_dagster.inputs.cells import is_missing, spell
 from perf_dagster.inputs.columns import Column, decoded, is_text, without_nulls
+from perf_dagster.inputs.errors import RowError
 from perf_dagster.records import BatchError
 
 _METADATA_KEY = b"perf_dagster.columns"
@@ -90,10 +92,39 @@ def _common_type(types: Sequence[ColumnType]) -> ColumnType:
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Carried columns in their source's pandas dtypes, or else in dtypes that a null does not change."""
-    metadata = (table.schema.metadata or {}).get(_METADATA_KEY, b"{}")
-    origins = msgspec.json.decode(metadata, type=dict[str, Origin])
+    origins = _origins(table)
     series = {name: _to_series(table[name], origins.get(name, Origin())) for name in table.column_names}
     return pd.DataFrame(series, index=pd.RangeIndex(table.num_rows), copy=False)
+
+
+def carried_names(table: pa.Table) -> list[str]:
+    """The columns of this table that came from the source."""
+    return [name for name in _origins(table) if name in table.column_names]
+
+
+def for_parquet(table: pa.Table) -> pa.Table:
+    """The carried columns as pandas would write them, and as text where no one type holds a column."""
+    for name, origin in _origins(table).items():
+        if origin.tagged or origin.categories is not None:
+            series = _to_series(table[name], origin)
+            if origin.tagged and origin.dtype in (None, "object"):
+                column = pa.array(map(_as_text, series), pa.large_string())
+            else:
+                column = pa.array(series)
+            table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
+def _as_text(value: Any) -> str | None:
+    try:
+        return None if is_missing(value) else spell(value).encode().decode()
+    except (RowError, UnicodeEncodeError):
+        return objects.dump(value)
+
+
+def _origins(table: pa.Table) -> dict[str, Origin]:
+    metadata = (table.schema.metadata or {}).get(_METADATA_KEY, b"{}")
+    return msgspec.json.decode(metadata, type=dict[str, Origin])
 
 
 def _to_series(column: pa.ChunkedArray, origin: Origin) -> Any:

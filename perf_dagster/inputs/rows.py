@@ -12,7 +12,7 @@ from perf_dagster.inputs.function import render_with
 from perf_dagster.inputs.keys import Occurrences, check_exact, keys_of
 from perf_dagster.inputs.names import ColumnNames, fold, listed
 from perf_dagster.inputs.sources import Part, open_source
-from perf_dagster.inputs.spec import MADE_KEY, RowSpec
+from perf_dagster.inputs.spec import MADE_KEY, USAGE_COLUMNS, RowSpec
 from perf_dagster.inputs.template import Template
 from perf_dagster.records import BatchError
 
@@ -54,7 +54,7 @@ def _kept_columns(parts: list[Part], spec: RowSpec) -> list[str]:
         positions = _positions(first, spec.named_columns)
         spellings = {position: name for name, position in reversed(positions.items())}
         spelt = [spellings.get(position, name) for position, name in enumerate(first.table.names)]
-        kept = [name for name in spelt if name not in spec.source_key]
+        kept = [name for name in spelt if name not in (*spec.source_key, *USAGE_COLUMNS)]
     if MADE_KEY in kept and not spec.source_key:
         raise BatchError(f"The kept column {MADE_KEY!r} clashes with the made key. Set key={MADE_KEY!r}.")
     return kept

@@ -10,6 +10,8 @@ from perf_dagster.inputs.template import Template
 from perf_dagster.records import BatchError
 
 MADE_KEY = "_key"
+# Every result has its own, so keep=True leaves an earlier batch's behind.
+USAGE_COLUMNS = ("_model", "_input_tokens", "_output_tokens", "_cost_usd")
 
 
 class RowSpec:

@@ -1,7 +1,9 @@
 """Gives each field of an output model one column type, whatever values the replies hold."""
 
+import math
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,14 +11,23 @@ import pyarrow as pa
 
 Schema = Mapping[str, Any]
 
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
 
 class Column(NamedTuple):
     type: pa.DataType
-    convert: Callable[[Any], Any] | None = None  # from the JSON value, if Arrow cannot take that as it is
+    # From a JSON value to one that Arrow is sure to take. It raises on any other: validators and
+    # serializers can return what they like, and that must fail one row, not the table.
+    convert: Callable[[Any], Any]
     nullable: bool = False
+    is_label: bool = False  # its values come from a fixed set
 
     def cell(self, value: Any) -> Any:
-        return value if value is None or self.convert is None else self.convert(value)
+        if value is not None:
+            return self.convert(value)
+        if not self.nullable:
+            raise ValueError("is null, but not declared optional")
+        return None
 
 
 def columns_of(schema: Schema) -> dict[str, Column]:
@@ -24,6 +35,16 @@ def columns_of(schema: Schema) -> dict[str, Column]:
     definitions = schema.get("$defs", {})
     root = definitions[_name(schema["$ref"])] if "$ref" in schema else schema
     return _fields(root, definitions, (schema.get("$ref"),))
+
+
+def cells_of(columns: Mapping[str, Column], document: Mapping[str, Any]) -> dict[str, Any]:
+    cells = {}
+    for name, column in columns.items():
+        try:
+            cells[name] = column.cell(document.get(name))
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"{name}: {error}") from None
+    return cells
 
 
 def _fields(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> dict[str, Column]:
@@ -41,48 +62,69 @@ def _typed(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> Column:
         if node["$ref"] in path:
             return _JSON_TEXT
         return _column(definitions[_name(node["$ref"])], definitions, (*path, node["$ref"]))
+    if choices := [node["const"]] if "const" in node else node.get("enum"):
+        kinds = {_JSON_TYPES.get(type(choice)) for choice in choices}
+        return _union([{"type": kind} for kind in kinds], definitions, path)._replace(is_label=True)
     if branches := node.get("anyOf") or node.get("oneOf"):
-        present = [branch for branch in branches if branch.get("type") != "null"]
-        merged = _merge([_column(branch, definitions, path) for branch in present])
-        return merged._replace(nullable=merged.nullable or len(present) < len(branches))
+        return _union(branches, definitions, path)
     match node.get("type"):
         case "string":
             return _FORMATS.get(node.get("format", ""), _TEXT)
         case "integer":
-            return Column(pa.int64(), _int64)
+            return _INTEGER
         case "number":
-            return Column(pa.float64(), float)
+            return _NUMBER
         case "boolean":
-            return Column(pa.bool_())
-        case "array" if node.get("items"):
+            return _BOOLEAN
+        case "array" if node.get("items") and "prefixItems" not in node:
             item = _column(node["items"], definitions, path)
-            return Column(pa.list_(item.type), lambda values: [item.cell(value) for value in values])
+            return Column(pa.list_(item.type), partial(_set if node.get("uniqueItems") else _list, item))
         case "object" if node.get("properties"):
             fields = _fields(node, definitions, path)
-            return Column(
-                pa.struct({name: field.type for name, field in fields.items()}),
-                lambda value: {name: field.cell(value.get(name)) for name, field in fields.items()},
-            )
-        case None if all(isinstance(choice, str | None) for choice in node.get("enum", [0])):
-            return _TEXT._replace(nullable=True)
+            kind = pa.struct({name: field.type for name, field in fields.items()})
+            return Column(kind, partial(cells_of, fields))
     return _JSON_TEXT
 
 
-def _merge(branches: list[Column]) -> Column:
-    types = {branch.type for branch in branches}
-    if types == {pa.int64(), pa.float64()}:
-        return Column(pa.float64(), float)
-    return branches[0] if len(branches) == 1 or all(b == branches[0] for b in branches) else _JSON_TEXT
+def _union(branches: list[Schema], definitions: Schema, path: tuple[Any, ...]) -> Column:
+    columns = [_column(branch, definitions, path) for branch in branches if branch.get("type") != "null"]
+    converters = {column.convert for column in columns}
+    if converters == {_integer, _number}:
+        merged = _NUMBER
+    else:
+        merged = columns[0] if len(converters) == 1 else _JSON_TEXT
+    return merged._replace(
+        nullable=len(columns) < len(branches) or any(column.nullable for column in (merged, *columns)),
+        is_label=all(column.is_label for column in columns),
+    )
 
 
 def _name(reference: str) -> str:
     return reference.rpartition("/")[2]
 
 
-def _int64(value: int) -> int:
-    if not -(2**63) <= value < 2**63:
-        raise ValueError("a whole number is too large for a 64-bit column")
+def _of_type(kind: type, value: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"is declared as {kind.__name__}, but holds {type(value).__name__}")
     return value
+
+
+def _text(value: Any) -> Any:
+    if not _of_type(str, value).isascii():
+        value.encode()  # raises on half a character
+    return value
+
+
+def _integer(value: Any) -> int:
+    if not -(2**63) <= _of_type(int, value) < 2**63:
+        raise ValueError("is too large for a 64-bit column")
+    return int(value)
+
+
+def _number(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError("is not a finite number")
+    return float(value)
 
 
 def _instant(text: str) -> datetime:
@@ -90,7 +132,19 @@ def _instant(text: str) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-_TEXT = Column(pa.string())
+def _list(item: Column, values: Any) -> list[Any]:
+    return [item.cell(value) for value in _of_type(list, values)]
+
+
+def _set(item: Column, values: Any) -> list[Any]:
+    # A set's own order changes from one process to the next.
+    return sorted(_list(item, values), key=repr if item.nullable or pa.types.is_nested(item.type) else None)
+
+
+_TEXT = Column(pa.string(), _text)
+_INTEGER = Column(pa.int64(), _integer)
+_NUMBER = Column(pa.float64(), _number)
+_BOOLEAN = Column(pa.bool_(), partial(_of_type, bool), is_label=True)
 _JSON_TEXT = Column(pa.string(), lambda value: msgspec.json.encode(value).decode(), nullable=True)
 _FORMATS = {
     "date": Column(pa.date32(), date.fromisoformat),

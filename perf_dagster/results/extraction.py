@@ -2,31 +2,30 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 T = TypeVar("T")
 
-_REASONING_TAGS = "think|thinking|thought|reasoning"
-_REASONING_START = re.compile(rf"\s*<({_REASONING_TAGS})>", re.IGNORECASE)
-_REASONING_END = re.compile(rf"</({_REASONING_TAGS})>", re.IGNORECASE)
-_OBJECT_START = re.compile(r'\{\s*["}]')
+MAX_BROKEN_DRAFTS = 16  # reporting each costs a pass over the reply
+
+_TAG = "(?:think|thinking|thought|reasoning)"
+_REASONING_END = re.compile(f"</{_TAG}>", re.IGNORECASE)
+# An array of objects, and an object with badly quoted names, count too: what is inside is no answer.
+_LANDMARK = re.compile(
+    rf"""(?P<start><{_TAG}>)|(?P<end></{_TAG}>)|(?:\[\s*)?\{{\s*(?:["'}}]|\w+\s*:)""", re.IGNORECASE
+)
 _DECODER = json.JSONDecoder()
 
 
 def final_answer(text: str, validate: Callable[[str], T]) -> T:
     """The last JSON object after any reasoning, if it is the only one that validates."""
-    end = _REASONING_END.search(text)
-    if end is not None:
-        text = text[end.end() :]
-    elif _REASONING_START.match(text):
-        raise ValueError("the reply's reasoning never ends")
-    objects = list(_objects(text))
-    if not objects:
+    found = _json_after_reasoning(text)
+    if not found:
         raise ValueError("the reply holds no JSON object")
-    *earlier, (last, last_text) = objects
+    *earlier, (last, last_text) = found
     answer = validate(last_text)
     for other, other_text in earlier:
         if other != last and _validates(other_text, validate):
@@ -34,15 +33,31 @@ def final_answer(text: str, validate: Callable[[str], T]) -> T:
     return answer
 
 
-def _objects(text: str) -> Iterator[tuple[Any, str]]:
-    position = 0
-    while start := _OBJECT_START.search(text, position):
-        try:
-            value, position = _DECODER.raw_decode(text, start.start())
-        except (json.JSONDecodeError, RecursionError):
-            # Looking further could mistake an inner object for the answer.
-            raise ValueError("the reply's JSON is broken") from None
-        yield value, text[start.start() : position]
+def _json_after_reasoning(text: str) -> list[tuple[Any, str]]:
+    """Each value with its text. Values are stepped over whole, so a tag inside a string is just text."""
+    found: list[tuple[Any, str]] = []
+    position = broken = 0
+    is_reasoning = False
+    while landmark := _LANDMARK.search(text, position):
+        position = landmark.end()
+        if landmark["start"]:
+            is_reasoning = True
+        elif landmark["end"]:
+            is_reasoning, found = False, []
+        else:
+            try:
+                value, position = _DECODER.raw_decode(text, landmark.start())
+                found.append((value, text[landmark.start() : position]))
+            except (ValueError, RecursionError) as error:
+                # Only a draft may be broken. Elsewhere, looking on could take an inner object for the answer.
+                end = _REASONING_END.search(text, max(position, getattr(error, "pos", 0)))
+                broken += 1
+                if end is None or broken > MAX_BROKEN_DRAFTS:
+                    raise ValueError("the reply's JSON is broken") from None
+                position = end.start()
+    if is_reasoning:
+        raise ValueError("the reply's reasoning never ends")
+    return found
 
 
 def _validates(text: str, validate: Callable[[str], object]) -> bool:
@@ -78,7 +93,9 @@ def respell_choices(text: str, error: ValidationError, choices: Mapping[str, str
     wrong = [
         (detail["loc"], detail["input"])
         for detail in error.errors()
-        if detail["type"] in ("enum", "literal_error") and str(detail["input"]).casefold() in choices
+        if detail["type"] in ("enum", "literal_error")
+        and isinstance(detail["input"], str)
+        and detail["input"].casefold() in choices
     ]
     if not wrong:
         return None
@@ -91,7 +108,7 @@ def respell_choices(text: str, error: ValidationError, choices: Mapping[str, str
             except (KeyError, IndexError, TypeError):
                 continue  # the label of a union's branch, not a place in the document
             if child == given:
-                node[step] = choices[str(given).casefold()]
+                node[step] = choices[given.casefold()]
                 break
             node = child
     return json.dumps(document)

@@ -1,5 +1,6 @@
 """Judges a paid reply: it gives a row's answer, or the reason why it is unusable."""
 
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from perf_dagster.records import BatchError, Finish, Problem, Reply
-from perf_dagster.results.columns import columns_of
+from perf_dagster.results.columns import cells_of, columns_of
 from perf_dagster.results.extraction import choices_by_folded_case, final_answer, respell_choices
 
 EMPTY = "empty"
@@ -27,6 +28,7 @@ class Output(ABC):
     fields: list[pa.Field]
     request_schema: dict[str, Any] | None = None
     column_schema: dict[str, Any] | None = None
+    labels: Sequence[str] = ()  # the fields whose values come from a fixed set
     embeds = False
 
     def judge(self, reply: Reply, output_cap: int | None) -> Any:
@@ -50,7 +52,7 @@ def _unfinished(reply: Reply, output_cap: int | None) -> Problem:
         cap = "the provider's own limit" if output_cap is None else f"max_output_tokens={output_cap}"
         return Problem(CUT_OFF, f"The reply was cut off at {cap}.")
     if reply.finish is Finish.REFUSED:
-        return Problem(REFUSED, f"The model refused. {reply.content!s}".strip()[:MAX_MESSAGE_CHARS])
+        return Problem(REFUSED, _fit_to_show(f"The model refused. {reply.content!s}"))
     return Problem(INVALID, "The provider marked the reply as not being an answer.")
 
 
@@ -87,7 +89,7 @@ class ModelOutput(Output):
         if not self._columns:
             raise BatchError(f"output={model.__name__} has no fields. Add one, or leave output out for text.")
         self.fields = [pa.field(name, column.type, column.nullable) for name, column in self._columns.items()]
-        self._converted = [(name, column) for name, column in self._columns.items() if column.convert]
+        self.labels = [name for name, column in self._columns.items() if column.is_label]
         self._choices = choices_by_folded_case(self.request_schema)
         self._parse = model.__pydantic_validator__.validate_json
         self._dump = model.__pydantic_serializer__.to_python
@@ -105,14 +107,9 @@ class ModelOutput(Output):
                 if error.errors()[0]["type"] != "json_invalid":
                     raise
                 answer = final_answer(content, self._validate)
-            cells: dict[str, Any] = self._dump(answer, mode="json", by_alias=False, warnings="error")
-            for name, column in self._converted:
-                cells[name] = column.cell(cells.get(name))
+            return cells_of(self._columns, self._dump(answer, mode="json", by_alias=False, warnings="error"))
         except Exception as error:  # the user's validators may raise anything
-            return Problem(
-                INVALID, f"The reply does not fit the output: {_explain(error)}"[:MAX_MESSAGE_CHARS]
-            )
-        return cells
+            return Problem(INVALID, _fit_to_show(f"The reply does not fit the output: {_explain(error)}"))
 
     def _validate(self, text: str) -> Any:
         try:
@@ -130,4 +127,9 @@ def _explain(error: Exception) -> str:
             f"{'.'.join(map(str, detail['loc'])) or 'the reply'}: {detail['msg']}"
             for detail in error.errors()
         )
-    return str(error) if type(error) is ValueError else repr(error)
+    return traceback.format_exception_only(error)[0].removeprefix("ValueError: ")
+
+
+def _fit_to_show(message: str) -> str:
+    """Without half characters, which Arrow refuses, or NUL, which PostgreSQL does."""
+    return message.strip()[:MAX_MESSAGE_CHARS].encode(errors="replace").decode().replace("\0", "?")

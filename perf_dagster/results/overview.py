@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from perf_dagster.results.outputs import Output
 from perf_dagster.results.remedies import remedy
 
-MAX_LABELS = 100
+MAX_SCORES = 20  # whole numbers with more values than this are amounts, not labels
 EXAMPLES = 3
 
 
@@ -28,10 +28,11 @@ class FailureGroup:
 
 class Overview:
     def __init__(self, output: Output) -> None:
+        self._scores = {field.name for field in output.fields if field.type == pa.int64()} - {*output.labels}
         self.labels: dict[str, Counter[Any]] = {
             field.name: Counter()
             for field in output.fields
-            if field.type in (pa.string(), pa.bool_(), pa.int64())
+            if field.name in output.labels or field.name in self._scores
         }
         self._groups: dict[tuple[str, str], FailureGroup] = {}
 
@@ -44,8 +45,8 @@ class Overview:
         for name, counts in list(self.labels.items()):
             values, numbers = pc.value_counts(answers[name]).flatten()
             counts.update(dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True)))
-            if len(counts) > MAX_LABELS:
-                del self.labels[name]  # free text, not a label
+            if name in self._scores and len(counts) > MAX_SCORES:
+                del self.labels[name]
 
     def add_failures(self, keys: list[str], failures: pa.Table) -> None:
         columns = (failures[name].to_pylist() for name in ("outcome", "cause", "message"))

@@ -1,5 +1,6 @@
 """The shape of the result table and the failures table, as DataFrames and as Parquet."""
 
+import json
 import os
 import uuid
 from collections import Counter
@@ -10,8 +11,9 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from perf_dagster.inputs import to_frame
+from perf_dagster.inputs import carried_names, for_parquet, to_frame
 from perf_dagster.records import BatchError
+from perf_dagster.results.frames import to_series
 from perf_dagster.results.outputs import Output
 
 POSITION = pa.field("_position", pa.int64(), nullable=False)
@@ -60,22 +62,8 @@ def beside(carried: pa.Table, first_position: int, ours: pa.Table) -> pa.Table:
 def as_frame(chunks: Iterable[pa.Table], source_columns: int) -> pd.DataFrame:
     """The first `source_columns` get the source's own dtypes back; ours never depend on the values."""
     table = pa.concat_tables(chunks)
-    frame = to_frame(table.select(range(source_columns)))
-    for field in list(table.schema)[source_columns:]:
-        column = table[field.name].to_pandas(types_mapper={field.type: _dtype(field)}.get)
-        frame[field.name] = column.array
-    return frame
-
-
-def _dtype(field: pa.Field) -> object:
-    if field.type == pa.string():
-        return pd.StringDtype("pyarrow")
-    if pa.types.is_timestamp(field.type):
-        return None
-    nullable = {pa.int64(): pd.Int64Dtype(), pa.float64(): pd.Float64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    if field.type in nullable:
-        return nullable[field.type] if field.nullable else None
-    return pd.ArrowDtype(field.type)
+    ours = {field.name: to_series(table[field.name], field) for field in list(table.schema)[source_columns:]}
+    return pd.DataFrame({**to_frame(table.select(range(source_columns))), **ours}, copy=False)
 
 
 def write_parquet(chunks: Iterable[pa.Table], path: Path) -> None:
@@ -86,13 +74,26 @@ def write_parquet(chunks: Iterable[pa.Table], path: Path) -> None:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     chunks = iter(chunks)
     first = next(chunks)
+    schema = for_parquet(first).schema.with_metadata({"pandas": _pandas_metadata(first)})
     try:
         with partial.open("wb") as file:
-            with pq.ParquetWriter(file, first.schema) as writer:
+            with pq.ParquetWriter(file, schema) as writer:
                 for chunk in chain([first], chunks):
-                    writer.write_table(chunk)
+                    writer.write_table(for_parquet(chunk))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _pandas_metadata(table: pa.Table) -> str:
+    """What makes `pd.read_parquet` give the dtypes that `as_frame` does."""
+    blank = as_frame([table.slice(0, 0)], len(carried_names(table)))
+    metadata = pa.Schema.from_pandas(blank, preserve_index=False).pandas_metadata
+    for column in metadata["columns"]:
+        try:
+            pd.api.types.pandas_dtype(column["numpy_type"])
+        except (TypeError, NotImplementedError):  # pandas cannot read the name of every dtype that it has
+            column["numpy_type"] = "object"
+    return json.dumps(metadata)

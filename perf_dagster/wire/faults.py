@@ -58,6 +58,8 @@ _RULES = (
     _Rule(
         FaultKind.FATAL, "bad_key", "api_key_invalid|invalid_api_key|authentication_error|api key not valid"
     ),
+    # A LiteLLM proxy with no database says this of any key but its master key.
+    _Rule(FaultKind.FATAL, "bad_key", "no_db_connection", (400,)),
     _Rule(
         FaultKind.REJECTED,
         "context_length",

@@ -18,7 +18,9 @@ def test_the_migrations_give_todays_schema(store):
 
 
 def test_processes_that_start_together_migrate_once(store_url):
-    script = f"from perf_dagster.store import Store; print(flush=True); input(); print(Store({store_url!r}).id)"
+    script = (
+        f"from perf_dagster.store import Store; print(flush=True); input(); print(Store({store_url!r}).id)"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(4)]
     for process in processes:

@@ -1,4 +1,4 @@
-"""What a child process runs. The environment describes it, so that Dagster's own subprocesses load the same."""
+"""What a child process runs. It is described in the environment, which Dagster's subprocesses inherit."""
 
 import json
 import os

@@ -24,3 +24,7 @@ def test_the_scripted_example(provider, ask):
     provider.configure(respond=run(EXAMPLES[1])["respond"])
     assert ask("my password").status_code == 500
     assert ask("my password").json()["choices"][0]["message"]["refusal"] == "I cannot help with that."
+
+
+def test_the_pipeline_example(tmp_path):
+    run(EXAMPLES[0])["test_a_second_run_buys_nothing"](tmp_path)

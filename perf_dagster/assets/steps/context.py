@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from perf_dagster.assets.layout import STORE_RESOURCE, Layout
+from perf_dagster.assets.layout import Layout
 from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.engine.batch import Batch
@@ -16,11 +16,11 @@ from perf_dagster.store import Store
 @contextmanager
 def open_batch(context: dg.AssetExecutionContext, layout: Layout, period: str) -> Iterator[Batch]:
     """An error that the user can put right fails the step in its own words, and is not retried."""
-    resource = getattr(context.resources, STORE_RESOURCE)
+    resource = getattr(context.resources, layout.store_key)
     provider = getattr(context.resources, layout.provider_key)
     try:
         if not isinstance(resource, BatchResource):
-            raise BatchError(f"The resource {STORE_RESOURCE!r} must be a BatchResource.")
+            raise BatchError(f"The resource {layout.store_key!r} must be a BatchResource.")
         if not isinstance(provider, Provider):
             raise BatchError(
                 f"The resource {layout.provider_key!r} must be an OpenAIProvider or an AnthropicProvider. "

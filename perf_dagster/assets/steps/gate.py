@@ -89,10 +89,10 @@ def _table(layout: Layout, judgement: Judgement, period: str) -> dg.Output[Any]:
     if lineage := previews.lineage(layout, carried):
         metadata["dagster/column_lineage"] = lineage
     if layout.destination is None:
-        return dg.Output(as_frame(chunks, len(carried)), output_name="table", metadata=metadata)
+        return dg.Output(as_frame(chunks, len(carried)), output_name="result", metadata=metadata)
     path = path_of_period(layout.destination, period)
     write_parquet(chunks, path)
-    return dg.Output(None, output_name="table", metadata=metadata | {"path": dg.MetadataValue.path(path)})
+    return dg.Output(None, output_name="result", metadata=metadata | {"path": dg.MetadataValue.path(path)})
 
 
 def _described(

@@ -15,6 +15,14 @@ PREVIEW_ROWS = 10
 LABELS_SHOWN = 30
 MESSAGE_CHARS = 500
 
+_OUR_COLUMNS = {
+    "_key": "Stands for the row: a hash of the prompt's inputs, and an occurrence number.",
+    "_model": "The model that was asked.",
+    "_input_tokens": "Input tokens billed for this row.",
+    "_output_tokens": "Output tokens billed for this row.",
+    "_cost_usd": "What this row's answer cost. Null if the price is unknown.",
+}
+
 
 def rows(table: pa.Table) -> dg.MetadataValue[Any]:
     cells = [list(row.values()) for row in table.slice(0, PREVIEW_ROWS).to_pylist()]
@@ -43,7 +51,14 @@ def failures(groups: Sequence[FailureGroup]) -> dg.MetadataValue[Any]:
 
 
 def column_schema(schema: pa.Schema) -> dg.TableSchema:
-    return dg.TableSchema([dg.TableColumn(field.name, str(field.type)) for field in schema])
+    return dg.TableSchema(
+        [
+            dg.TableColumn(
+                field.name, str(field.type).replace("large_string", "string"), _OUR_COLUMNS.get(field.name)
+            )
+            for field in schema
+        ]
+    )
 
 
 def lineage(layout: Layout, carried: Sequence[str]) -> dg.TableColumnLineage | None:

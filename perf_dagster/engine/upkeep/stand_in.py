@@ -27,7 +27,7 @@ def output_of(summary: PlanSummary, *, raw: bool) -> Output:
 
 
 class _StandIn(BaseModel):
-    model_config = ConfigDict(validate_default=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, validate_default=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -49,7 +49,8 @@ def _annotation(node: Schema, definitions: Schema, path: tuple[str, ...]) -> Any
     if choices := node.get("enum") or ([node["const"]] if "const" in node else None):
         return Literal[tuple(choices)]
     if node.get("items"):
-        return list[_annotation(node["items"], definitions, path)]  # type: ignore[misc]
+        container: Any = set if node.get("uniqueItems") else list
+        return container[_annotation(node["items"], definitions, path)]
     if node.get("properties"):
         fields = {name: _field(node, name, definitions, path) for name in node["properties"]}
         return create_model("Answer", __base__=_StandIn, **fields)

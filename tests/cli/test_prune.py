@@ -1,0 +1,94 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+
+from perf_dagster import BatchError
+from perf_dagster.engine.upkeep.prune import survey
+from perf_dagster.store import Store
+from perf_dagster.store.leases import Lease
+from perf_dagster.store.submissions import Stage, Submission, SubmittedRow
+from perf_dagster.testing import Answer
+from tests.support.pipeline import tickets
+
+
+@pytest.fixture
+def shrunk(pipeline, provider):
+    """Of 20 answers, the published plan uses 15."""
+    provider.configure(respond=lambda call: Answer("fine", input_tokens=1000, output_tokens=200))
+    pipeline.run()
+    pipeline.source = tickets(15)
+    pipeline.run()
+    with Store(pipeline.store_url) as store:
+        yield store.batch("triage")
+
+
+def test_it_says_what_would_go_and_asks_first(cli, shrunk):
+    output = cli("prune", "triage", answer="n\n", fails=True)
+    assert "5 answers of triage are unused, and 15 are in use.\nThe unused ones cost $0.0100." in output
+    assert shrunk.answers.count() == 20
+    assert "Deleted 5 answers" in cli("prune", "triage", answer="y\n")
+    assert shrunk.answers.count() == 15
+
+
+def test_what_any_plan_or_another_batch_uses_is_kept(cli, pipeline, store_url):
+    pipeline.store_url = store_url
+    pipeline.run(batch_id="other")
+    pipeline.run()
+    pipeline.source = tickets(15)
+    pipeline.run()
+    pipeline.source = tickets(10, start=8)
+    pipeline.run("plan")
+
+    assert "Deleted 2 answers" in cli("prune", "triage", "--yes")
+    pipeline.source = tickets(20)
+    assert pipeline.run().sent == 2
+    assert pipeline.run(batch_id="other").sent == 0
+
+
+def test_the_source_of_a_twin_is_kept(cli, pipeline):
+    for id in (1, 2):
+        pipeline.source = pd.DataFrame({"id": [id], "text": ["the same"]})
+        assert pipeline.run(dedupe=True).success
+    assert "all 2 answers are in use" in cli("prune", "triage", "--yes")
+
+
+def test_rows_that_are_out_in_a_provider_batch_are_shown_and_kept(cli, shrunk):
+    ids = [id for shard in range(256) for (id,) in shrunk.answers.in_shard(shard)]
+    out = Submission("token", 1, "endpoint", "account", 20, Stage.SUBMITTED, provider_id="batch_1")
+    with Lease(shrunk.db) as lease:
+        shrunk.submissions.save_if_held(lease, out, [SubmittedRow(id, 1, 0, "key") for id in ids])
+    assert "Provider batch batch_1: 20 rows, submitted" in cli("status")
+    assert "Nothing to prune" in cli("prune", "triage", "--yes")
+
+
+def test_it_refuses_while_a_run_is_planning(cli, shrunk):
+    with shrunk.plans().draft():
+        assert "is planning" in cli("prune", "triage", "--yes", fails=True)
+    assert shrunk.answers.count() == 20
+
+
+def test_it_refuses_while_a_run_is_sending(shrunk, pipeline, provider):
+    def try_to_prune():
+        with survey(shrunk) as pruning:
+            pruning.delete()
+
+    def respond(call):
+        refusals.append(pool.submit(try_to_prune).exception())
+
+    refusals = []
+    provider.configure(respond=respond)
+    pipeline.source = tickets(1, start=30)
+    with ThreadPoolExecutor() as pool:
+        pipeline.run()
+    assert "is sending" in str(refusals[0])
+    assert shrunk.answers.count() == 21
+
+
+def test_a_plan_made_while_it_waits_for_an_answer_stops_it(shrunk, pipeline):
+    with survey(shrunk) as pruning:
+        pipeline.source = tickets(20)
+        pipeline.run("plan")
+        with pytest.raises(BatchError, match="changed the batch's plans"):
+            pruning.delete()
+    assert shrunk.answers.count() == 20

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def bill(provider):
+    """What the provider has billed so far, live, at the test prices."""
+    return lambda: (provider.stats.input_tokens + 5 * provider.stats.output_tokens) / 1e6
