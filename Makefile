@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test lint bench
+.PHONY: demo ui test faults lint bench
 
 demo: $(VENV)/.installed
 	@$(BIN)/perf-dagster demo
@@ -14,6 +14,9 @@ ui: $(VENV)/.installed .dagster_home/dagster.yaml
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 tests
+
+faults: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 tests/faults tests/batch_api tests/policy/test_limiter_runs.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -25,8 +25,9 @@ def neighbours(layout: Layout) -> dg.AssetSelection:
         fits |= _partitioned("time")
         passed_over = any_buckets & _partitioned("multipartitions")
     downstream = _Selection.assets(layout.key, layout.failures_key).downstream()
-    # What follows an asset that is left out would be built on stale data.
-    selection = (downstream & fits) - (downstream - fits - passed_over).downstream()
+    left_out = downstream - fits - passed_over
+    # What follows them would be built on stale data, and a plan is of no use without its buckets.
+    selection = (downstream & fits) - left_out.downstream() - (left_out & any_buckets).upstream(1)
     if layout.source.key is None or not layout.source.joins_schedule:
         return selection
     source = _Selection.assets(layout.plan_key).upstream(1, include_self=False).materializable() & fits

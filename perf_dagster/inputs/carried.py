@@ -11,10 +11,11 @@ from perf_dagster.inputs import objects
 from perf_dagster.inputs.cells import is_missing, spell
 from perf_dagster.inputs.columns import Column, decoded, is_text, without_nulls
 from perf_dagster.inputs.errors import RowError
+from perf_dagster.inputs.nested import NestedArray, NestedDtype
 from perf_dagster.records import BatchError
 
 _METADATA_KEY = b"perf_dagster.columns"
-_ARROW_DTYPE = "arrow"
+_ARROW_ARRAYS = {"arrow": pd.arrays.ArrowExtensionArray, "nested": NestedArray}
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -37,7 +38,7 @@ def origin_of(dtype: Any) -> Origin:
         categories = objects.dump(dtype.categories.tolist())
         return Origin(origin_of(dtype.categories.dtype).dtype, categories, bool(dtype.ordered))
     if isinstance(dtype, pd.ArrowDtype):
-        return Origin(_ARROW_DTYPE)
+        return Origin("nested" if isinstance(dtype, NestedDtype) else "arrow")
     return Origin(f"string[{dtype.storage}]" if dtype.name == "string" else str(dtype))
 
 
@@ -128,8 +129,8 @@ def _origins(table: pa.Table) -> dict[str, Origin]:
 
 
 def _to_series(column: pa.ChunkedArray, origin: Origin) -> Any:
-    if origin.dtype == _ARROW_DTYPE and origin.categories is None and not origin.tagged:
-        return pd.Series(pd.arrays.ArrowExtensionArray(column))
+    if origin.dtype in _ARROW_ARRAYS and origin.categories is None and not origin.tagged:
+        return pd.Series(_ARROW_ARRAYS[origin.dtype](column))
     series = _nullable_series(column, origin)
     if origin.categories is None:
         return _with_dtype(series, origin.dtype)
@@ -154,7 +155,7 @@ def _nullable_series(column: pa.ChunkedArray, origin: Origin) -> Any:
 
 
 def _with_dtype(series: Any, dtype: Any) -> Any:
-    if dtype in (None, _ARROW_DTYPE, str(series.dtype)):
+    if dtype in (None, *_ARROW_ARRAYS, str(series.dtype)):
         return series
     if dtype == "str":  # by this name, pandas 2 would write each missing value as "None"
         return series.astype(dtype).where(series.notna())

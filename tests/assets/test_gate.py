@@ -55,6 +55,23 @@ def test_a_hold_leaves_the_last_table_and_runs_nothing_downstream(pipeline, prov
     assert pipeline.failures["id"].tolist() == [21]
 
 
+def test_reexecuting_a_held_run_from_failure_runs_nothing_downstream(children, provider):
+    reject(provider, 1)
+    held = children.start()
+    assert not held.wait()
+    again = children.start(reexecute=held)
+    assert not again.wait()
+    with again.instance() as instance:
+        assert [run.parent_run_id is not None for run in instance.get_runs()] == [True, False]
+        published = instance.get_latest_materialization_events(map(dg.AssetKey, ["triage", "report"]))
+    assert not any(published.values())
+    assert "Held." in again.log
+
+    reject(provider)
+    children.run()
+    assert (len(children.table), provider.stats.rebilled) == (children.rows, 0)
+
+
 def test_a_hold_requests_no_run_of_an_eager_downstream_asset(pipeline, provider):
     @dg.asset(deps=["triage"], automation_condition=dg.AutomationCondition.eager())
     def eager() -> None:

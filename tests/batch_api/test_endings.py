@@ -51,12 +51,12 @@ def test_a_batch_that_expired_unattended_costs_the_next_job_no_retries(either, p
 def test_a_partly_failed_batch(either, provider):
     def respond(call):
         first_time = {3: Error(500), 4: Drop()} if call.attempt == 1 else {}
-        return {1: Error(400, "prompt is too long"), 2: Error(500), **first_time}.get(number_of(call))
+        return {5: Error(400, "prompt is too long"), 6: Error(500), **first_time}.get(number_of(call))
 
     provider.configure(respond=lambda call: respond(call) if call.batch else None)
     assert either.run().check["ok"] == 18
     failures = either.failures[["id", "outcome", "attempts"]].values.tolist()
-    assert failures == [[1, "permanent", 1], [2, "retryable", 4]]
+    assert failures == [[5, "permanent", 1], [6, "retryable", 4]]
 
 
 def test_every_row_has_its_own_error(either, provider):

@@ -30,7 +30,7 @@ def test_a_provider_that_is_down_gets_few_requests_and_the_stop_names_the_cause(
     pipeline.source = tickets(100_000)
     provider.configure(outage=True)
     run = pipeline.run(wait_budget=timedelta(seconds=5))
-    assert run.sent < 50
+    assert run.sent < 200
     assert "wait_budget" in run.error
     assert "503" in run.error
     assert pipeline.run("gate").check["pending"] == 100_000

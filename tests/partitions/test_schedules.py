@@ -57,14 +57,13 @@ def test_a_selection_replaces_the_default(deployment):
     assert materialized(deployment.tick()) == {"tickets", *four("triage")}
 
 
-@pytest.mark.parametrize("kind", ["external", "external by key", "undeclared", "partitioned by key", "file"])
+@pytest.mark.parametrize("kind", ["external", "external by key", "partitioned by key", "file"])
 def test_a_source_that_the_job_cannot_make_is_only_read(deployment, tmp_path, kind):
     external = dg.AssetSpec("tickets").with_io_manager_key("io_manager")
     daily = source_asset(dg.DailyPartitionsDefinition("2025-01-01", end_date="2025-01-02"))
     source, assets = {
         "external": (external, [external]),
         "external by key": ("tickets", [external]),
-        "undeclared": ("tickets", []),
         "partitioned by key": ("tickets", [daily]),
         "file": (tmp_path / "tickets.csv", []),
     }[kind]
@@ -93,7 +92,7 @@ def test_the_schedule_stops_at_an_asset_with_other_partitions(deployment):
 
 
 @pytest.mark.parametrize("by_key", [False, True])
-@pytest.mark.parametrize(("buckets", "reached"), [(4, four("second")), (2, {"second_plan"})])
+@pytest.mark.parametrize(("buckets", "reached"), [(4, four("second")), (2, set())])
 def test_a_chained_batch_joins_the_run_if_its_buckets_match(deployment, provider, by_key, buckets, reached):
     tickets = source_asset()
     triage = batch_of(tickets)

@@ -120,8 +120,8 @@ def test_a_day_goes_through_a_chained_batch_with_other_buckets(deployment, provi
 
     result = deployment.tick()
 
-    assert result.success
-    assert materialized(result) == {"tickets", *four("triage"), *four("second"), "whole_plan"}
+    assert result.success, [e.step_failure_data.error.to_string() for e in result.get_step_failure_events()]
+    assert materialized(result) == {"tickets", *four("triage"), *four("second")}
     assert provider.stats.billed == 20
 
 

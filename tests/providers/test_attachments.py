@@ -48,11 +48,11 @@ def test_buckets_need_only_the_store_for_bytes(pipeline, provider):
     assert sum(sent(call, PNG) for call in provider.calls) == 2
 
 
-def test_a_file_that_changed_since_the_plan_is_not_sent(pipeline, files):
+def test_a_file_that_changed_since_the_plan_is_sent_as_it_was_planned(pipeline, provider, files):
     pipeline.run("plan")
     files[0].write_bytes(PNG + b"retouched")
-    assert pipeline.run(["buckets", "gate"]).billed == 2
-    assert pipeline.failures["id"].tolist() == [0]
+    assert pipeline.run(["buckets", "gate"]).billed == 3
+    assert not any(sent(call, PNG + b"retouched") for call in provider.calls)
     assert pipeline.run().billed == 1
 
 

@@ -67,10 +67,11 @@ class Children:
         self.constants = dict(SHORT_LEASE)  # module constants of perf_dagster to override
         self._started = []
 
-    def start(self, *, config=None, command=None, **options):
+    def start(self, *, config=None, command=None, reexecute=None, **options):
+        """`reexecute` is a child whose run is to be taken up from its failure."""
         base_url = self.provider.anthropic_base_url if self.anthropic else self.provider.base_url
-        home = self.folder / f"home-{len(self._started)}"
-        home.mkdir()
+        home = reexecute.home if reexecute else self.folder / f"home-{len(self._started)}"
+        home.mkdir(exist_ok=True)
         (home / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
         spec = {
             "rows": self.rows,
@@ -80,6 +81,7 @@ class Children:
             "anthropic": self.anthropic,
             "executor": self.executor,
             "broker": self.broker,
+            "reexecute": bool(reexecute),
             "constants": self.constants,
             "store_url": self.store_url,
             "tables": str(home / "tables"),

@@ -32,6 +32,11 @@ def source():
     return tickets(SPEC["rows"])
 
 
+@dg.asset(deps=["triage"])
+def report() -> None:
+    pass
+
+
 def _executor():
     if SPEC["executor"] == "celery":
         from dagster_celery import celery_executor
@@ -55,7 +60,9 @@ def job():
         "io_manager": dg.FilesystemIOManager(base_dir=SPEC["tables"]),
     }
     everything = dg.define_asset_job("everything", executor_def=_executor())
-    definitions = dg.Definitions(assets=[source, *triage.assets], jobs=[everything], resources=resources)
+    definitions = dg.Definitions(
+        assets=[source, *triage.assets, report], jobs=[everything], resources=resources
+    )
     return definitions.resolve_job_def("everything")
 
 
@@ -65,5 +72,10 @@ if __name__ == "__main__":
     config = {"loggers": {"console": {"config": {"log_level": "INFO"}}}}
     config["ops"] = {"triage_plan": {"config": SPEC["config"]}}
     with dg.DagsterInstance.get() as instance:
-        result = dg.execute_job(dg.reconstructable(job), instance, run_config=config)
+        again = None
+        if SPEC["reexecute"]:
+            again = dg.ReexecutionOptions.from_failure(instance.get_runs()[0].run_id, instance)
+        result = dg.execute_job(
+            dg.reconstructable(job), instance, run_config=config, reexecution_options=again
+        )
     sys.exit(0 if result.success else 1)

@@ -45,8 +45,9 @@ class Run:
 
     @property
     def evaluation(self):
-        [evaluation] = self.result.get_asset_check_evaluations()
-        return evaluation
+        evaluations = self.result.get_asset_check_evaluations()
+        assert len(evaluations) == 1, self.error
+        return evaluations[0]
 
     @property
     def check(self):
@@ -54,8 +55,9 @@ class Run:
 
     @property
     def plan(self):
-        [materialization] = self.materializations("triage_plan")
-        return values(materialization.metadata)
+        materializations = self.materializations("triage_plan")
+        assert len(materializations) == 1, self.error
+        return values(materializations[0].metadata)
 
     @property
     def buckets(self):

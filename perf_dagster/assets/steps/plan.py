@@ -23,6 +23,11 @@ def run_plan(context: dg.AssetExecutionContext, layout: Layout, loaded: object) 
     with open_batch(context, layout, period) as batch:
         if not config["accept_new_store"]:
             _check_store(context, layout, batch)
+        if period and _inserts_by_position(context, layout) and not layout.definition.partition_column:
+            raise BatchError(
+                "A database IO manager replaces a time partition's rows by a column, and the result has "
+                'none. Set partition_column, as in partition_column="day". Nothing was sent.'
+            )
 
         def check_columns(columns: list[str]) -> None:
             if config["accept_new_columns"]:

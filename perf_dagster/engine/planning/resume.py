@@ -103,7 +103,7 @@ class Resumption:
         self.in_flight -= rows["why"].null_count
         self.why.subtract(map(Why, rows["why"].drop_null().to_pylist()))
 
-    def is_reusable(self, origin: int, cut_off: bool, bought_at: float, reply: bytes | None) -> bool:
+    def is_reusable(self, origin: int, cut_off: bool, bought_at: float, reply: bytes | None = None) -> bool:
         return self._why_replace(origin, cut_off, bought_at, reply) is None
 
     @property

@@ -60,6 +60,8 @@ class LivePass:
             for dispatcher in dispatchers:
                 dispatcher.cancel()
             await self._drain()
+            if self._is_trial:
+                self._retries.give_up_all()
             self._committer.close()
             loops[1].cancel()
             await asyncio.wait([committing, *loops, *dispatchers])

@@ -31,10 +31,8 @@ class Retries:
     def add(self, call: Call, why: Fault | Problem | None) -> None:
         """`why` is None for a call whose failure is already in the store."""
         attempts = call[0].attempts
-        if len(call) > 1 and attempts > 1:
-            # One row may be failing the whole request.
-            for half in halves(call):
-                self._wait(half, why, FIRST_BACKOFF_S)
+        if _is_suspect(call):
+            self._wait(call, why, FIRST_BACKOFF_S)
         elif attempts >= self._budget.max_attempts:
             self._give_up(call, why)
         elif isinstance(why, Fault):
@@ -55,13 +53,18 @@ class Retries:
             due.append(heapq.heappop(self._waiting))
         granted = await self._work.write(ledger.take_retries, len(due), self._budget)
         for _, _, call, _ in due[:granted]:
-            self._backlog.add_next(call)
+            for part in halves(call) if _is_suspect(call) else [call]:
+                self._backlog.add_next(part)
         for entry in due[granted:]:
             heapq.heappush(self._waiting, entry)
         if not granted and not pool_can_grow:
-            for _, _, call, why in self._waiting:
-                self._give_up(call, why)
-            self._waiting.clear()
+            self.give_up_all()
+
+    def give_up_all(self) -> None:
+        """Their failures go to the store, where a later pass of this job can take them up."""
+        for _, _, call, why in self._waiting:
+            self._give_up(call, why)
+        self._waiting.clear()
 
     def _wait(self, call: Call, why: Fault | Problem | None, seconds: float) -> None:
         if len(self._waiting) + self._work.ledger.own.retries >= self._budget.max_retries:
@@ -77,3 +80,8 @@ class Retries:
                 self._books.fail(
                     row, Outcome.RETRYABLE if isinstance(why, Fault) else Outcome.QUARANTINED, why
                 )
+
+
+def _is_suspect(call: Call) -> bool:
+    """One row may be failing the whole request, so its retry goes in two halves."""
+    return len(call) > 1 and call[0].attempts > 1
