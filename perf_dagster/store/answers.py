@@ -20,8 +20,8 @@ FINGERPRINT_BYTES = 16
 ID_BYTES = ROW_BYTES + FINGERPRINT_BYTES
 SHARD_PREFIXES = [bytes([shard]) for shard in range(SHARDS)]
 
-_IF_NEWER = replace_where(answers, "old.revision < excluded.revision")
-_UNLESS_OLDER = replace_where(setbacks, "old.revision <= excluded.revision")
+_IF_NEWER = replace_where(answers.c, "old.revision < excluded.revision")
+_UNLESS_OLDER = replace_where(setbacks.c, "old.revision <= excluded.revision")
 
 
 def answer_id(key: str, fingerprint: bytes) -> bytes:
@@ -70,10 +70,10 @@ class Answers:
 
     def save(self, connection: sa.Connection, new: Sequence[Answer]) -> None:
         """Keep each answer, unless its row has one of the same or a later revision."""
-        self._db.insert_many(connection, answers, self._rows(new), _IF_NEWER)
+        self._db.insert_many(connection, answers.c, self._rows(new), _IF_NEWER)
 
     def save_setbacks(self, connection: sa.Connection, new: Sequence[Setback]) -> None:
-        self._db.insert_many(connection, setbacks, self._rows(new), _UNLESS_OLDER)
+        self._db.insert_many(connection, setbacks.c, self._rows(new), _UNLESS_OLDER)
 
     def _rows(self, records: Sequence[Answer] | Sequence[Setback]) -> list[tuple[Any, ...]]:
         # PostgreSQL refuses a statement that names one row twice.
@@ -81,16 +81,21 @@ class Answers:
 
     def find(self, ids: Sequence[bytes], *columns: str) -> dict[bytes, Any]:
         """The stored answers among `ids`, each as a row of its id and the named columns."""
-        query = sa.select(answers.c.id, *answers.c[columns]).where(answers.c.batch == self._batch)
-        return {row[0]: row for row in self._db.rows_among(query, answers.c.id, ids)}
+        return {row[0]: row for row in self._select(answers, ("id", *columns), ids)}
 
     def existing(self, ids: Sequence[bytes]) -> set[bytes]:
-        query = sa.select(answers.c.id).where(answers.c.batch == self._batch)
-        return {id for (id,) in self._db.rows_among(query, answers.c.id, ids)}
+        return {row[0] for row in self._select(answers, ["id"], ids)}
 
     def find_setbacks(self, ids: Sequence[bytes]) -> dict[bytes, Setback]:
-        query = sa.select(*setbacks.c[Setback.__struct_fields__]).where(setbacks.c.batch == self._batch)
-        return {row[0]: Setback(*row) for row in self._db.rows_among(query, setbacks.c.id, ids)}
+        return {row[0]: Setback(*row) for row in self._select(setbacks, Setback.__struct_fields__, ids)}
+
+    def _select(self, table: sa.Table, columns: Sequence[str], ids: Sequence[bytes]) -> list[Any]:
+        select = f"SELECT {', '.join(columns)} FROM {table.name} WHERE batch = {self._batch} AND id"
+        found: list[Any] = []
+        for piece in pieces(ids):
+            among, parameters = self._db.dialect.among(piece)
+            found += self._db.sql_rows(f"{select} {among}", parameters)
+        return found
 
     def in_shard(self, shard: int, *columns: str, limit: int | None = None) -> Sequence[Any]:
         low = SHARD_PREFIXES[shard]
@@ -109,7 +114,7 @@ class Answers:
                 f"SELECT (SELECT max(origin) FROM {answers.name} WHERE batch = {self._batch} "
                 f"AND id BETWEEN given.column1 AND given.column2) FROM {relation}"
             )
-            yield from self._db.read(lambda c: c.exec_driver_sql(sql, parameters).scalars().all())  # noqa: B023
+            yield from (origin for (origin,) in self._db.sql_rows(sql, parameters))
 
     def count(self, *, bought_after: float | None = None) -> int:
         query = sa.select(sa.func.count()).where(answers.c.batch == self._batch)
@@ -121,9 +126,7 @@ class Answers:
         for piece in pieces(ids):
             self._db.execute(
                 *(
-                    table.delete().where(
-                        table.c.batch == self._batch, self._db.dialect.among(table.c.id, piece)
-                    )
+                    table.delete().where(table.c.batch == self._batch, table.c.id.in_(piece))
                     for table in (answers, setbacks)
                 )
             )

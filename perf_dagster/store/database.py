@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -13,8 +13,9 @@ from perf_dagster.records import BatchError
 from perf_dagster.store.dialects import DIALECTS, Rows
 
 T = TypeVar("T")
+Columns = Iterable[sa.Column[Any]]
 
-# SQLite takes 32,766 parameters in a statement, and no table here has over ten columns.
+# SQLite takes 32,766 parameters in a statement, and no bulk write has over ten columns.
 ROWS_PER_STATEMENT = 3_000
 WARN_EVERY_S = 30.0
 
@@ -92,17 +93,16 @@ class Database:
     def execute(self, *statements: sa.Executable) -> None:
         self.write(lambda connection: [connection.execute(statement) for statement in statements])
 
-    def rows_among(self, query: Any, column: sa.Column[bytes], values: Sequence[bytes]) -> list[Any]:
-        found: list[Any] = []
-        for piece in pieces(values):
-            found += self.rows(query.where(self.dialect.among(column, piece)))
-        return found
+    def sql_rows(self, sql: str, parameters: tuple[Any, ...]) -> Sequence[Any]:
+        """For thousands of parameters: SQLAlchemy takes longer to bind them than the database to answer."""
+        return self.read(lambda connection: connection.exec_driver_sql(sql, parameters).all())
 
     def insert_many(
-        self, connection: sa.Connection, table: sa.Table, rows: Rows, on_conflict: str = "DO NOTHING"
+        self, connection: sa.Connection, into: Columns, rows: Rows, on_conflict: str = "DO NOTHING"
     ) -> None:
-        """Insert rows that hold a value for each of the table's columns, in order."""
-        columns = list(table.columns)
+        """Insert rows that hold a value for each of these columns of one table, in order."""
+        columns = list(into)
+        table = columns[0].table
         names = ", ".join(column.name for column in columns)
         key = ", ".join(column.name for column in table.primary_key)
         for piece in pieces(rows):
@@ -115,9 +115,9 @@ class Database:
             )
 
 
-def replace_where(table: sa.Table, condition: str = "true") -> str:
+def replace_where(columns: Columns, condition: str = "true") -> str:
     """The `on_conflict` that replaces the `old` row with the `excluded` one."""
-    values = ", ".join(f"{c.name} = excluded.{c.name}" for c in table.columns if not c.primary_key)
+    values = ", ".join(f"{c.name} = excluded.{c.name}" for c in columns if not c.primary_key)
     return f"DO UPDATE SET {values} WHERE {condition}"
 
 

@@ -32,7 +32,8 @@ class Dialect(ABC):
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert: ...
 
     @abstractmethod
-    def among(self, column: sa.Column[bytes], values: Sequence[bytes]) -> sa.ColumnElement[bool]: ...
+    def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
+        """The SQL that follows a column to say that it is one of the values, and its parameters."""
 
     @abstractmethod
     def relation(self, columns: Sequence[sa.Column[Any]], rows: Rows) -> tuple[str, tuple[Any, ...]]:
@@ -70,8 +71,8 @@ class SQLite(Dialect):
     def insert(self, table: sa.Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
-    def among(self, column: sa.Column[bytes], values: Sequence[bytes]) -> sa.ColumnElement[bool]:
-        return column.in_(sa.bindparam(None, values, type_=sa.types.NullType(), expanding=True))
+    def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
+        return f"IN ({','.join('?' * len(values))})", tuple(values)
 
     def relation(self, columns: Sequence[sa.Column[Any]], rows: Rows) -> tuple[str, tuple[Any, ...]]:
         row = f"({','.join('?' * len(columns))})"
@@ -101,8 +102,8 @@ class PostgreSQL(Dialect):
     def insert(self, table: sa.Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
-    def among(self, column: sa.Column[bytes], values: Sequence[bytes]) -> sa.ColumnElement[bool]:
-        return column == sa.any_(sa.bindparam(None, list(values), type_=sa.types.NullType()))
+    def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
+        return "= ANY(%b::bytea[])", (list(values),)
 
     def relation(self, columns: Sequence[sa.Column[Any]], rows: Rows) -> tuple[str, tuple[Any, ...]]:
         arrays = ", ".join(f"%b::{_POSTGRES_TYPES[column.type.python_type]}[]" for column in columns)

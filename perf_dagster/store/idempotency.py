@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from perf_dagster.policy import IdempotencyLookup, IdempotencyState
 from perf_dagster.store.answers import FINGERPRINT_BYTES, Answer, Answers, answer_id
-from perf_dagster.store.database import Database
+from perf_dagster.store.database import Database, pieces
 from perf_dagster.store.leases import Lease, live_claims
 from perf_dagster.store.schema import claims
 
@@ -52,7 +52,10 @@ class IdempotencyStore:
     def peek_many(self, keys: Sequence[str]) -> list[IdempotencyLookup]:
         ids = _ids(keys)
         # Claims are read first: a key that is completed between the two reads must not look fresh.
-        claimed = self._db.rows_among(live_claims(self._db, self._batch), claims.c.scope, ids)
+        live = live_claims(self._db, self._batch)
+        claimed = [
+            row for piece in pieces(ids) for row in self._db.rows(live.where(claims.c.scope.in_(piece)))
+        ]
         known = {scope: IN_FLIGHT for (scope,) in claimed} | self._done(ids)
         return [known.get(id, FRESH) for id in ids]
 

@@ -53,7 +53,9 @@ class Lease:
             if not self.renew_if_ours(connection):
                 return []
             connection.execute(owners.delete().where(owners.c.expires_at < self._db.now))
-            self._db.insert_many(connection, claims, [(batch, scope, self.owner) for scope in sorted(scopes)])
+            self._db.insert_many(
+                connection, claims.c, [(batch, scope, self.owner) for scope in sorted(scopes)]
+            )
             return [
                 scope
                 for piece in pieces(scopes)
@@ -78,8 +80,7 @@ class Lease:
         self._db.execute(owners.delete().where(owners.c.id == self.owner))
 
     def _ours(self, batch: int, scopes: Sequence[bytes]) -> sa.ColumnElement[bool]:
-        among = self._db.dialect.among(claims.c.scope, scopes)
-        return sa.and_(claims.c.batch == batch, claims.c.owner == self.owner, among)
+        return sa.and_(claims.c.batch == batch, claims.c.owner == self.owner, claims.c.scope.in_(scopes))
 
     def _beat(self) -> None:
         def renew(connection: sa.Connection) -> float:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from perf_dagster.policy import RetryBudget
-from perf_dagster.store.database import Database
+from perf_dagster.store.database import Database, replace_where
 from perf_dagster.store.leases import live_owners
 from perf_dagster.store.schema import tallies
 
@@ -48,17 +48,14 @@ class Ledger:
         self._all = tallies.c.ledger == name
         self._ours = self._all & (tallies.c.holder == self._holder)
         self._others = self._all & (tallies.c.holder != self._holder)
-        insert = db.dialect.insert(tallies)
-        self._upsert = insert.on_conflict_do_update(
-            index_elements=tallies.primary_key.columns,
-            set_={name: insert.excluded[name] for name in ("owner", *Tally.__struct_fields__)},
-        )
         sums = (sa.func.coalesce(sa.func.sum(column), 0) for column in tallies.c[Tally.__struct_fields__])
         self._sums = sa.select(*sums)
 
     def save(self, connection: sa.Connection, **changes: Any) -> None:
         row = {"ledger": self._name, "holder": self._holder, "owner": self.owner}
-        connection.execute(self._upsert, row | asdict(self.own) | changes)
+        row |= asdict(self.own) | changes
+        columns = list(tallies.c[*row])
+        self._db.insert_many(connection, columns, [tuple(row.values())], replace_where(columns))
 
     def total(self, connection: sa.Connection | None = None) -> Tally:
         return self._sum(connection, self._all) if connection else self._db.read(self.total)

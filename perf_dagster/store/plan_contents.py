@@ -60,7 +60,7 @@ class PlanContents:
             for number, (shards, table) in enumerate(tables, (last or 0) + 1)
         ]
         if rows:
-            self._db.write(lambda connection: self._db.insert_many(connection, plan_parts, rows))
+            self._db.write(lambda connection: self._db.insert_many(connection, plan_parts.c, rows))
 
     def parts(self, kind: PartKind) -> list[Part]:
         query = sa.select(*plan_parts.c[Part.__struct_fields__]).where(self._parts, plan_parts.c.kind == kind)
@@ -87,7 +87,7 @@ class PlanContents:
 
     def add_files(self, files: dict[str, bytes]) -> None:
         rows = [(self.id, sha256, content) for sha256, content in files.items()]
-        self._db.write(lambda connection: self._db.insert_many(connection, plan_files, rows))
+        self._db.write(lambda connection: self._db.insert_many(connection, plan_files.c, rows))
 
     def files(self, digests: Sequence[str]) -> dict[str, bytes]:
         named = (plan_files.c.plan == self.id) & plan_files.c.sha256.in_(digests)
@@ -95,7 +95,7 @@ class PlanContents:
 
     def add_twins(self, twins: Sequence[Twin]) -> None:
         rows = [(self.id, t.id, t.revision, t.source_id, t.source_revision) for t in twins]
-        self._db.write(lambda connection: self._db.insert_many(connection, plan_twins, rows))
+        self._db.write(lambda connection: self._db.insert_many(connection, plan_twins.c, rows))
 
     def copy_to_twins(self) -> None:
         """Give each twin its own free copy, which it keeps if `dedupe` is switched off or its source goes."""
@@ -109,7 +109,7 @@ class PlanContents:
                 f"FROM {plan_twins.name} AS twin CROSS JOIN {table.name} AS source "
                 "WHERE twin.plan = :plan AND source.batch = :batch AND source.id = twin.source_id "
                 "AND source.revision >= twin.source_revision "
-                f"ON CONFLICT (batch, id) {replace_where(table, condition)}"
+                f"ON CONFLICT (batch, id) {replace_where(table.c, condition)}"
             ).bindparams(plan=self.id, batch=self._batch)
 
         if self._db.value(sa.select(sa.exists().where(plan_twins.c.plan == self.id))):

@@ -21,12 +21,14 @@ from pyreqwest.exceptions import (
 )
 from pyreqwest.multipart import FormBuilder, PartBuilder
 from pyreqwest.proxy import ProxyBuilder
+from pyreqwest.request import RequestBody, StreamRequest
 from pyreqwest.response import Response
 
 from perf_dagster.records import BatchError, Fault, FaultKind
 from perf_dagster.wire.faults import CallError
 
 MAX_REPLY_BYTES = 32 * 2**20  # after decompression
+READ_BYTES = 2**16
 CONNECT_TIMEOUT_S = 10.0
 MAX_DOWNLOAD_TIME = timedelta(hours=6)
 LARGE_BODY_BYTES = 2**20  # above this, the time to send a body is added to the timeout
@@ -65,8 +67,10 @@ class HttpClient:
 
     def __init__(self, base_url: str, *, timeout_s: float, max_connections: int) -> None:
         self._timeout_s = timeout_s
+        self._pattern: tuple[object, StreamRequest] | None = None
         builder = (
             ClientBuilder()
+            .runtime_multithreaded(True)  # one thread waits for the GIL while another serves the sockets
             .http1_only()  # HTTP/2 re-sends a refused POST by itself
             .follow_redirects(False)  # a redirect would carry the key to another host
             .user_agent("perf-dagster")
@@ -98,21 +102,36 @@ class HttpClient:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
     ) -> Answer:
         try:
-            request = self._client.request(method, url)
-            size = 0
-            if isinstance(body, bytes):
-                request = request.header("content-type", "application/json").body_bytes(body)
-                size = len(body)
-            elif body is not None:
-                request = request.multipart(_form(body))
-                size = len(body.content)
-            if size > LARGE_BODY_BYTES:
-                sending_s = size / SLOWEST_UPLOAD_BYTES_PER_S
-                request = request.timeout(timedelta(seconds=self._timeout_s + sending_s))
-            async with request.headers(headers).build_streamed() as response:
+            async with self._request(method, url, headers, body) as response:
                 return await _read(response)
         except PyreqwestError as error:
             raise CallError(self._fault(error)) from None
+
+    def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
+    ) -> StreamRequest:
+        """A job's calls differ only in their bodies, and copying a request is quicker than building one."""
+        if not isinstance(body, bytes) or len(body) > LARGE_BODY_BYTES:
+            return self._build(method, url, headers, body)
+        if self._pattern is None or self._pattern[0] != (method, url, headers):
+            self._pattern = (method, url, headers), self._build(method, url, headers, b"")
+        return StreamRequest.from_request_and_body(self._pattern[1], RequestBody.from_bytes(body))
+
+    def _build(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
+    ) -> StreamRequest:
+        request = self._client.request(method, url)
+        size = 0
+        if isinstance(body, bytes):
+            request = request.header("content-type", "application/json").body_bytes(body)
+            size = len(body)
+        elif body is not None:
+            request = request.multipart(_form(body))
+            size = len(body.content)
+        if size > LARGE_BODY_BYTES:
+            sending_s = size / SLOWEST_UPLOAD_BYTES_PER_S
+            request = request.timeout(timedelta(seconds=self._timeout_s + sending_s))
+        return request.headers(headers).build_streamed()
 
     async def download(self, url: str, headers: Mapping[str, str]) -> AsyncGenerator[bytes]:
         """Yields a body of any length. The timeout applies to each piece, not to the whole."""
@@ -167,11 +186,13 @@ async def _read(response: Response) -> Answer:
     reader = response.body_reader
     chunks = []
     size = 0
-    while (chunk := await reader.read_chunk()) is not None:
+    while (chunk := await reader.read(READ_BYTES)) is not None:
         size += len(chunk)
         if size > MAX_REPLY_BYTES:
             raise CallError(TOO_LARGE)
         chunks.append(chunk)
+        if len(chunk) < READ_BYTES:  # only the end of the body cuts a read short
+            break
     return Answer(response.status, b"".join(chunks), response.get_header)
 
 

@@ -30,7 +30,7 @@ def test_four_workers_share_one_retry_pool_and_use_it_up(four, provider, store_u
 
 def test_four_workers_stay_under_the_cost_cap_and_come_near_it(four, provider):
     four.rows = 20_000
-    provider.configure(latency_s=1.0, latency_sigma=0.3)
+    provider.configure(latency_s=0.5, latency_sigma=0.3)
     child = four.start(max_cost_usd=0.4, max_output_tokens=50)
     assert not child.wait()
     stats, rates = provider.stats, PRICES["model"]

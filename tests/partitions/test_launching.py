@@ -75,5 +75,5 @@ def test_a_backfill_of_three_days_holds_only_the_bad_one(tmp_path, provider):
 
     tables = dev.home / "storage"
     assert sorted(path.name for path in (tables / "triage").iterdir()) == [DAYS[0], DAYS[2]]
-    assert list(pd.read_pickle(tables / "triage_failures" / DAYS[1])["id"]) == [3]
+    assert list(pd.read_pickle(tables / "triage_failures" / DAYS[1])["id"]) == ["3"]
     assert (provider.stats.billed, provider.stats.rebilled) == (29, 0)

@@ -53,7 +53,7 @@ class DagsterDev:
         return self
 
     def __exit__(self, *_):
-        self._process.send_signal(signal.SIGINT)
+        self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(30)
         with suppress(ProcessLookupError):

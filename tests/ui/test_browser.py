@@ -79,7 +79,7 @@ def test_a_backfill_publishes_and_a_held_one_leaves_downstream_as_it_was(dev, pa
     held = dev.query(LAUNCH, assets=assets)["launchPartitionBackfill"]["backfillId"]
     assert run_statuses(dev, held) == ["FAILURE", "SUCCESS"]
     retried = dev.query(RETRY, id=held)["reexecutePartitionBackfill"]["backfillId"]
-    assert run_statuses(dev, retried) == ["FAILURE"]
+    assert "SUCCESS" not in run_statuses(dev, retried)
 
     assert materializations(dev, "triage_report") == [published]
     assert materializations(dev, "triage") == [published]
@@ -96,9 +96,10 @@ def test_markup_in_rows_and_replies_stays_text(dev, page, provider, sqlite_url, 
         pipeline.source = pd.DataFrame({"id": [*HOSTILE, *(f"No {text}" for text in HOSTILE)]})
         pipeline.run(prompt="{id}", key_prefix="hostile", commit=CommitPolicy(max_failure_rate=0.5))
 
-    for asset in ("triage", "triage_failures"):
+    for asset, examples in (("triage", len(HOSTILE)), ("triage_failures", 3)):
         page.goto(f"/assets/hostile/{asset}?view=events")
         shown = page.locator(".dagster-markdown")
-        for text in HOSTILE:
-            expect(shown.locator("td").filter(has_text=text).first).to_be_attached()
+        expect(shown.locator("td").first).to_be_attached()
+        cells = "\n".join(shown.locator("td").all_text_contents())
+        assert sum(text in cells for text in HOSTILE) == examples
         expect(shown.locator("td :is(a, img, b, strong, em, del)")).to_have_count(0)

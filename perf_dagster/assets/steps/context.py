@@ -9,6 +9,7 @@ from perf_dagster.assets.layout import Layout
 from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.collector import rare_collections
 from perf_dagster.records import BatchError
 from perf_dagster.store import Store
 
@@ -27,7 +28,7 @@ def open_batch(context: dg.AssetExecutionContext, layout: Layout, period: str) -
                 "If that key is taken, name another in provider_key."
             )
         settings = provider.settings(embeds=layout.definition.output.embeds)
-        with Store(resource.store_url) as store:
+        with Store(resource.store_url) as store, rare_collections():
             store.db.warn = context.log.warning
             yield Batch(layout.definition, settings, store, period)
     except BatchError as error:

@@ -12,6 +12,8 @@ from perf_dagster.engine.sending.work import Work
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.ledger import Tally
 
+LINGER_S = 0.004
+
 
 class Committer:
     def __init__(self, work: Work, lease: Lease, books: Books, feed: Feed, brakes: Brakes) -> None:
@@ -39,6 +41,7 @@ class Committer:
         is_last = False
         while not is_last:
             await self._due.wait()
+            await asyncio.sleep(LINGER_S)
             self._due.clear()
             is_last = self._closing
             entry, waiting, self._waiting = self._books.turn_page(), self._waiting, []
