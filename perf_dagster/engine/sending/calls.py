@@ -34,7 +34,7 @@ class Calls:
     ) -> None:
         cap_usd = work.definition.max_cost_usd
         self.allowance = None if cap_usd is None else Allowance(work, cap_usd)
-        self.in_flight: set[asyncio.Task[None]] = set()
+        self.in_flight: dict[bytes, asyncio.Task[None]] = {}  # by their first rows
         self.on_reply: Callable[[], None] | None = None
         self._work = work
         self._lease = lease
@@ -65,12 +65,12 @@ class Calls:
                 slots.release()
                 await wait
                 continue
-            size = self._shared_bytes + sum([len(row.prompt) for row in call])
+            prompts = [row.prompt for row in call]
+            size = self._shared_bytes + sum(map(len, prompts))
             # A request above the whole token limit is likely to be refused, so it counts only if it is not.
             lane.limiter.sent(now, 0 if lane.limiter.exceeded_token_limit(size) else size)
             lane.in_flight += 1
-            task = create_task(self._send(lane, call, size))
-            self.in_flight.add(task)
+            self.in_flight[call[0].id] = create_task(self._send(lane, call, prompts, size))
 
     def _reserve(self, lane: Lane, call: Call, allowance: Allowance) -> Coroutine[Any, Any, Any] | None:
         """None once the call's cost is set aside; else what to wait for."""
@@ -85,14 +85,14 @@ class Calls:
         self._backlog.add_next(call)
         return allowance.top_up(usd)
 
-    async def _send(self, lane: Lane, call: Call, size: int) -> None:
+    async def _send(self, lane: Lane, call: Call, prompts: list[bytes], size: int) -> None:
         try:
             if not self._lease.holds:  # the process was frozen just now
                 self._backlog.add_next(call)
                 return
             sent_at = monotonic()
             number = lane.outage.sent(sent_at, is_evidence=not call[0].known_to_fail)
-            result = await lane.caller.call([row.prompt for row in call], call[0].files or {})
+            result = await lane.caller.call(prompts, call[0].files or {})
             lane.follow_limiter()
             if isinstance(result, Fault):
                 self._failed(lane, call, size, sent_at, number, result)
@@ -110,7 +110,7 @@ class Calls:
             lane.in_flight -= 1
             if self.allowance:
                 self.allowance.release(sum(row.reserved_usd for row in call))
-            self.in_flight.discard(asyncio.current_task())
+            del self.in_flight[call[0].id]
             # The slot stays taken until the answer is committed: that is what bounds a crash's cost.
             self._committer.commit(then=lane.slots.release)
 

@@ -12,7 +12,8 @@ from perf_dagster.engine.sending.work import Work
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.ledger import Tally
 
-LINGER_S = 0.004
+# A commit costs as much as dozens of the answers in it, so it pays to let a few more arrive.
+LINGER_S = 0.003
 
 
 class Committer:

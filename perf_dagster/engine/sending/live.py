@@ -189,7 +189,7 @@ class LivePass:
 
     async def _drain(self) -> None:
         """A call that is dropped may still be billed, so it is worth waiting for."""
-        calls, work = self._calls.in_flight, self._work
+        calls, work = self._calls.in_flight.values(), self._work
         while calls and (work.abandon_at is None or time.monotonic() < work.abandon_at):
             await asyncio.wait(calls, timeout=10 * TICK_S)
         for call in calls:
