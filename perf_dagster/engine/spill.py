@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from perf_dagster.results.vectors import take_rows
 from perf_dagster.store.plan_contents import pack, unpack
 
 MEMORY_BYTES = 32 * 2**20
@@ -69,7 +70,7 @@ class Spill:
         table = pa.concat_tables(table for table, _ in self._waiting)
         row_bytes = self._waiting_bytes / len(table)
         self._waiting, self._waiting_bytes = [], 0
-        table = table.take(order)
+        table = take_rows(table, order)
         for number, piece in runs_of(table, groups[order]):
             self._rows[number] += len(piece)
             self._bytes[number] += len(piece) * row_bytes

@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from perf_dagster.records import BatchError, Finish, Problem, Reply
+from perf_dagster.results import vectors
 from perf_dagster.results.columns import cells_of, columns_of
 from perf_dagster.results.extraction import choices_by_folded_case, final_answer, respell_choices
 
@@ -68,12 +68,10 @@ class EmbeddingOutput(Output):
     embeds = True
 
     def __init__(self) -> None:
-        self.fields = [pa.field("embedding", pa.list_(pa.float32()), nullable=False)]
+        self.fields = [vectors.EMBEDDING]
 
     def arrays(self, answers: Sequence[bytes]) -> list[pa.Array]:
-        offsets = np.cumsum([0, *map(len, answers)]) // 4
-        values = np.frombuffer(b"".join(answers), "<f4")
-        return [pa.ListArray.from_arrays(offsets.astype(np.int32), values)]
+        return [vectors.from_bytes(answers)]
 
 
 class ModelOutput(Output):

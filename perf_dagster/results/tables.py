@@ -15,6 +15,7 @@ from perf_dagster.inputs import carried_names, for_parquet, to_frame
 from perf_dagster.records import BatchError
 from perf_dagster.results.frames import to_series
 from perf_dagster.results.outputs import Output
+from perf_dagster.results.vectors import take_rows
 
 POSITION = pa.field("_position", pa.int64(), nullable=False)
 USAGE_FIELDS = [
@@ -52,7 +53,7 @@ def result_columns(
 
 def beside(carried: pa.Table, first_position: int, ours: pa.Table) -> pa.Table:
     """Put our columns beside the source's, for the rows that `ours` has, in source order."""
-    ours = ours.sort_by(POSITION.name)
+    ours = take_rows(ours, ours[POSITION.name].to_numpy().argsort())
     table = carried.take(ours[POSITION.name].to_numpy() - first_position)
     for field in list(ours.schema)[1:]:
         table = table.append_column(field, ours[field.name])

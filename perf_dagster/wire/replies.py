@@ -39,11 +39,11 @@ def read_replies(format: WireFormat, body: bytes, sizes: Sequence[int]) -> list[
 
 def _too_deep(body: bytes) -> bool:
     """A fixed limit, so that what is stored can be read again from however deep a stack."""
-    if body.count(b"{") + body.count(b"[") <= MAX_REPLY_DEPTH:
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
+    structure = unescaped.translate(_AS_STEPS, _NOT_STRUCTURE)
+    if structure.count(1) <= MAX_REPLY_DEPTH:
         return False
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = unescaped.translate(_AS_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    steps = re.sub(rb'"[^"]*"?', b"", structure)
+    steps = re.sub(rb'"[^"]*"?', b"", structure.replace(b'""', b""))
     return max(accumulate(memoryview(steps).cast("b")), default=0) > MAX_REPLY_DEPTH
 
 

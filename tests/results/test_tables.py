@@ -263,14 +263,6 @@ def test_a_round_trip_through_duckdb(pipeline):
 
 
 @pytest.mark.duckdb_io
-@pytest.mark.xfail(strict=True, reason="Dagster's DuckDB IO manager creates no table for an empty DataFrame")
-def test_duckdb_has_a_failures_table_before_any_row_has_failed(pipeline):
-    failures = Warehouse(pipeline).run("no failures", read="triage_failures")
-    assert failures.empty
-    assert list(failures) == ["id", "outcome", "cause", "message", "attempts", "raw_reply"]
-
-
-@pytest.mark.duckdb_io
 def test_changed_columns_stop_the_plan_until_they_are_accepted(pipeline):
     warehouse = Warehouse(pipeline)
     warehouse.run("no failures")

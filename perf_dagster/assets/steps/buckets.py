@@ -85,7 +85,7 @@ def _metadata(
             "rows": plan.summary.rows_by_bucket[bucket],
             "bought": tally.replies,
             "failed": tally.failures,
-            "cost_usd": None if tally.unpriced else tally.cost_usd,
+            "cost_usd": None if tally.unpriced else previews.dollars(tally.cost_usd),
         }
         if sample := samples.get(bucket):
             tables = {"answers": sample.answers, "failures": sample.failures}

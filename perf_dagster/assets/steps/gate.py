@@ -11,7 +11,7 @@ from perf_dagster.assets.layout import CHECK, SENDS_AT_GATE_TAG, Layout, path_of
 from perf_dagster.assets.steps import previews
 from perf_dagster.assets.steps.buckets import log_buckets, send
 from perf_dagster.assets.steps.context import job_id, open_batch, period_of
-from perf_dagster.engine.gate import Judgement, UnusablePlanError, judge
+from perf_dagster.engine.gate import Judgement, UnusablePlanError, Verdict, judge
 from perf_dagster.policy import CommitMode
 from perf_dagster.results.tables import as_frame, write_parquet
 
@@ -61,12 +61,18 @@ def _verdict_metadata(judgement: Judgement) -> dict[str, Any]:
         "failure_rate": summary.failure_rate,
         "new": verdict.new,
         "new_failed": verdict.new_failed,
-        "cost_usd": verdict.job_cost_usd,
-        "total_cost_usd": verdict.total_cost_usd,
+        **_costs(verdict),
     }
     if judgement.overview.failures:
         metadata["failures_by_cause"] = previews.failures(judgement.overview.failures)
     return metadata
+
+
+def _costs(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "cost_usd": previews.dollars(verdict.job_cost_usd),
+        "total_cost_usd": previews.dollars(verdict.total_cost_usd),
+    }
 
 
 def _failures(layout: Layout, judgement: Judgement, period: str) -> dg.Output[Any]:
@@ -82,7 +88,7 @@ def _table(layout: Layout, judgement: Judgement, period: str) -> dg.Output[Any]:
     verdict = judgement.verdict
     chunks, schema, metadata = _described(judgement.results(), layout, period, verdict.summary.ok)
     carried = schema.names[: schema.names.index(layout.definition.output.fields[0].name)]
-    metadata |= {"cost_usd": verdict.job_cost_usd, "total_cost_usd": verdict.total_cost_usd}
+    metadata |= _costs(verdict)
     for name, counts in judgement.overview.labels.items():
         if counts:
             metadata[f"{name}_distribution"] = previews.distribution(counts)

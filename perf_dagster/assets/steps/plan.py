@@ -6,6 +6,7 @@ import dagster as dg
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout, path_of_period
+from perf_dagster.assets.steps import previews
 from perf_dagster.assets.steps.context import job_id, open_batch, period_of
 from perf_dagster.engine.batch import Batch
 from perf_dagster.engine.planning.planner import PlanReport, make_plan
@@ -83,7 +84,7 @@ def _metadata(report: PlanReport, batch: Batch) -> dict[str, Any]:
         "to_send": report.to_send,
         **{why.value: report.why[why] for why in Why if why in ALWAYS_SHOWN or report.why[why]},
         **{name: count for name, count in rare.items() if count},
-        "estimated_cost_usd": report.estimate.cost_usd,
+        "estimated_cost_usd": previews.dollars(report.estimate.cost_usd),
         "estimate_basis": report.estimate.basis,
         "model": batch.model,
         "endpoint": batch.provider.endpoint.identity,

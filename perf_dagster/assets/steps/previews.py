@@ -24,6 +24,11 @@ _OUR_COLUMNS = {
 }
 
 
+def dollars(usd: float | None) -> float | None:
+    """Without the noise that adding floats leaves in the last digits."""
+    return None if usd is None else float(f"{usd:.10g}")
+
+
 def rows(table: pa.Table) -> dg.MetadataValue[Any]:
     cells = [list(row.values()) for row in table.slice(0, PREVIEW_ROWS).to_pylist()]
     return dg.MetadataValue.md(markdown.table(table.column_names, cells))
