@@ -161,7 +161,7 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=layout.identifier,
         outs={"result": table, "failures": failures},
-        deps=[layout.buckets_key, *([layout.plan_key] if layout.periods else [])],
+        **_gate_deps(layout),
         check_specs=[check],
         required_resource_keys=layout.resource_keys,
         partitions_def=layout.periods,
@@ -174,3 +174,12 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
         yield from run_gate(context, layout)
 
     return gate
+
+
+def _gate_deps(layout: Layout) -> dict[str, Any]:
+    if layout.periods is None:
+        return {"deps": [layout.buckets_key]}
+    # A job of time partitions cannot hold the buckets, so the gate must follow the plan too. If both tables
+    # had two parents, Dagster 1.13 would refuse one backfill in three, taking equal sets of days for unequal.
+    parents = {layout.plan_key, layout.buckets_key}
+    return {"deps": parents, "internal_asset_deps": {"failures": parents, "result": {layout.failures_key}}}

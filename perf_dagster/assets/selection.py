@@ -32,7 +32,8 @@ def neighbours(layout: Layout) -> dg.AssetSelection:
         return selection
     source = _Selection.assets(layout.plan_key).upstream(1, include_self=False).materializable() & fits
     # Another batch's table is made by that batch's own schedule.
-    return selection | (source - any_buckets.downstream(1)).required_multi_asset_neighbors()
+    others_tables = any_buckets.downstream(1).required_multi_asset_neighbors()
+    return selection | (source - others_tables).required_multi_asset_neighbors()
 
 
 def _partitioned(kind: str) -> dg.AssetSelection:

@@ -52,7 +52,8 @@ def test_dg_launches_a_sample_of_buckets_and_then_all(tmp_path, provider):
 
 
 @pytest.mark.timeout(900)
-def test_a_backfill_of_three_days_holds_only_the_bad_one(tmp_path, provider):
+def test_a_backfill_of_three_days_holds_only_the_bad_one(tmp_path, provider, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "1")  # Dagster then visits the buckets between the two tables
     failing = f"{DAYS[1]} ticket 3"
     provider.configure(respond=lambda call: Error(400) if call.prompt == failing else None)
     (tmp_path / "daily.py").write_text(DEFINITIONS.format(options=DAILY, url=provider.base_url))

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import dagster as dg
 import pandas as pd
 import pytest
@@ -74,6 +76,41 @@ def test_a_day_runs_asset_by_asset(deployment, provider, workers):
     deployment.materialize("triage", "triage_failures", partition=day)
 
     assert list(deployment.table("triage", day)["answer"]) == answers_of(day)
+
+
+def test_an_eager_batch_does_not_ask_for_its_held_day_again(deployment, provider):
+    provider.configure(respond=lambda call: Error(400) if call.prompt.endswith("ticket 3") else None)
+    scheduled(deployment, automation_condition=dg.AutomationCondition.eager())
+    day, now = DAYS[0], datetime.fromisoformat("2025-01-02T02:00Z")
+    cursor = None
+
+    def requested():
+        nonlocal cursor
+        result = dg.evaluate_automation_conditions(
+            deployment.definitions, deployment.instance, evaluation_time=now, cursor=cursor
+        )
+        cursor = result.cursor
+        return {name for name in four("triage") if result.get_num_requested(dg.AssetKey(name))}
+
+    assert requested() == set()
+    deployment.materialize("tickets", partition=day)
+    assert "triage_plan" in requested()
+    assert not deployment.run("triage_job", day).success
+    assert requested() == {"triage", "triage_failures"}  # they follow the buckets
+    with pytest.raises(dg.DagsterError, match="commit"):
+        deployment.materialize("triage", "triage_failures", partition=day)
+    assert requested() == set()
+
+
+def test_a_schedule_leaves_a_source_that_another_daily_batch_makes(deployment):
+    tickets = source_asset(DAILY)
+    triage = batch_of(tickets, partitions_def=DAILY)
+    second = batch_of(triage, "second", prompt="Check {answer}", partitions_def=DAILY)
+    deployment.define([tickets], triage, second, schedules=[second.schedule("0 2 * * *")])
+    deployment.materialize("tickets", partition=DAYS[0])
+    deployment.run("triage_job", DAYS[0])
+
+    assert materialized(deployment.tick(name="second_schedule")) == four("second")
 
 
 def test_the_schedule_skips_until_a_day_has_ended(deployment):

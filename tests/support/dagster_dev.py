@@ -55,7 +55,7 @@ class DagsterDev:
     def __exit__(self, *_):
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(30)
+            self._process.wait(5)
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()

@@ -42,8 +42,9 @@ def run_plan(context: dg.AssetExecutionContext, layout: Layout, loaded: object) 
         repairs = Repairs(config["retry_quarantined"], config["redo"])
         report = make_plan(batch, source, job_id(context), repairs, check_columns)
         cost = report.estimate.cost_usd
+        claimed = f"{report.in_flight:,} claimed by an earlier run, " if report.in_flight else ""
         context.log.info(
-            f"{report.rows:,} rows: {report.reused:,} already answered, {report.to_send:,} to send"
+            f"{report.rows:,} rows: {report.reused:,} already answered, {claimed}{report.to_send:,} to send"
             + ("." if cost is None else f", for about ${cost:,.4f}.")
         )
         return dg.MaterializeResult(metadata=_metadata(report, batch))
