@@ -14,6 +14,7 @@ from perf_dagster.store.ledger import Tally
 
 # A commit costs as much as dozens of the answers in it, so it pays to let a few more arrive.
 LINGER_S = 0.003
+WORTH_A_COMMIT = 24
 
 
 class Committer:
@@ -42,7 +43,8 @@ class Committer:
         is_last = False
         while not is_last:
             await self._due.wait()
-            await asyncio.sleep(LINGER_S)
+            if len(self._waiting) < WORTH_A_COMMIT:
+                await asyncio.sleep(LINGER_S)
             self._due.clear()
             is_last = self._closing
             entry, waiting, self._waiting = self._books.turn_page(), self._waiting, []
