@@ -78,7 +78,7 @@ class Spill:
 
     @staticmethod
     def _write(file: IO[bytes], piece: pa.Table) -> tuple[int, int]:
-        return file.seek(0, 2), file.write(pack(piece, "lz4"))
+        return file.seek(0, 2), file.write(pack(piece, compression=None))
 
     def _load(self, piece: pa.Table | tuple[int, int]) -> pa.Table:
         if self._file is None or not isinstance(piece, tuple):

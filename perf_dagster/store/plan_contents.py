@@ -1,6 +1,7 @@
 """What a plan holds: compressed Arrow tables, attached files and twins."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 
 import pyarrow as pa
@@ -10,6 +11,8 @@ from msgspec import Struct
 from perf_dagster.store.answers import SHARDS
 from perf_dagster.store.database import Database, replace_where
 from perf_dagster.store.schema import answers, plan_files, plan_parts, plan_twins, setbacks
+
+PACKING_THREADS = 2  # compressing is most of a plan's time when prompts are long
 
 
 class PartKind(StrEnum):
@@ -33,7 +36,7 @@ class Twin(Struct, frozen=True, gc=False):
     source_revision: int
 
 
-def pack(table: pa.Table, compression: str = "zstd") -> bytes:
+def pack(table: pa.Table, compression: str | None = "zstd") -> bytes:
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
@@ -55,9 +58,11 @@ class PlanContents:
     def add(self, kind: PartKind, tables: Iterable[tuple[range, pa.Table]]) -> None:
         """Append tables, each with the shards that it covers."""
         last = self._db.value(sa.select(sa.func.max(plan_parts.c.number)).where(self._parts))
+        with ThreadPoolExecutor(PACKING_THREADS) as threads:
+            packing = [(shards, len(table), threads.submit(pack, table)) for shards, table in tables]
         rows = [
-            (self.id, number, kind.value, shards[0], shards[-1], len(table), pack(table))
-            for number, (shards, table) in enumerate(tables, (last or 0) + 1)
+            (self.id, number, kind.value, shards[0], shards[-1], count, packed.result())
+            for number, (shards, count, packed) in enumerate(packing, (last or 0) + 1)
         ]
         if rows:
             self._db.write(lambda connection: self._db.insert_many(connection, plan_parts.c, rows))
