@@ -35,8 +35,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e .
 	@touch $@
 
+# Each of Dagster's libraries pins one version of it. When they lag, pip can backtrack for many minutes.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) -e ".[dev]"
 	@touch $@ $(VENV)/.installed
 
 .dagster_home/dagster.yaml:
