@@ -84,7 +84,7 @@ class Children:
             "reexecute": bool(reexecute),
             "constants": self.constants,
             "store_url": self.store_url,
-            "tables": str(home / "tables"),
+            "tables": str(self._tables(home)),
         }
         environment = os.environ | {
             "TEST_BATCH": json.dumps(spec),
@@ -104,8 +104,12 @@ class Children:
     @property
     def table(self):
         """What the latest run to publish wrote; None if none has."""
-        paths = [child.home / "tables" / "triage" for child in self._started]
+        paths = [self._tables(child.home) / "triage" for child in self._started]
         return next((pickle.loads(path.read_bytes()) for path in reversed(paths) if path.exists()), None)
+
+    def _tables(self, home):
+        # On Celery, any worker may load what another wrote.
+        return (self.folder if self.executor == "celery" else home) / "tables"
 
     def stored_answers(self):
         with Store(self.store_url) as store:
@@ -114,3 +118,4 @@ class Children:
     def close(self):
         for child in self._started:
             child.kill()
+            print(child.log[-5000:])  # pytest shows it if the test failed
