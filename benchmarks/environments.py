@@ -1,5 +1,6 @@
 """Each peer is installed from PyPI into a virtual environment of its own, once."""
 
+import compileall
 import subprocess
 import sys
 import venv
@@ -15,6 +16,8 @@ REQUIREMENTS = {
 
 def python_of(environment: str | None) -> Path:
     if environment is None:
+        # As an install would, and as the peers' are. A checkout may have no bytecode.
+        compileall.compile_dir(Path(__file__).parents[1] / "perf_dagster", quiet=1)
         return Path(sys.executable)
     folder = Path(__file__).parent / f".venv-{environment}"
     python, stamp = folder / "bin" / "python", folder / "installed.txt"
