@@ -24,13 +24,14 @@ def seconds_a_send(limiter, now, size=400):
     return limiter.delay(now) - before
 
 
-def test_it_starts_at_four_and_grows_by_one_a_success():
+@pytest.mark.parametrize(("latency_s", "expected"), [(1, [4, 6, 7, 7, 7]), (10, [4, 5, 6, 7, 7])])
+def test_it_starts_at_four_and_grows_faster_far_from_the_timeout(latency_s, expected):
     limiter = make(max_concurrency=7)
     sizes = []
     for _ in range(5):
         sizes.append(limiter.concurrency)
-        limiter.succeeded(1, 0, 400, None)
-    assert sizes == [4, 5, 6, 7, 7]
+        limiter.succeeded(latency_s, 0, 400, None)
+    assert sizes == expected
 
 
 def test_a_known_rate_does_not_widen_the_start_before_a_success():
@@ -121,7 +122,7 @@ def test_a_peers_stated_limit_applies_unless_ours_is_as_new():
 
 def test_a_burst_of_429s_cuts_once_and_a_peer_takes_the_cut():
     limiter, peer = make(), make()
-    for _ in range(96):
+    while limiter.concurrency < 100:
         limiter.succeeded(1, 0, 400, None)
     for _ in range(100):
         limiter.sent(1, 400)
