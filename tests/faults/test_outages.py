@@ -142,8 +142,19 @@ def test_a_row_gets_no_more_than_its_attempts(pipeline, provider):
     assert pipeline.failures[["id", "outcome", "attempts"]].values.tolist() == [[3, "retryable", 3]]
 
 
-def test_a_row_that_alone_is_always_throttled_ends_retryable(pipeline, provider):
-    provider.configure(respond=lambda call: Error(429) if number_of(call) == 3 else None)
+@pytest.mark.parametrize("max_concurrency", [1, 4])
+def test_a_row_that_alone_is_always_throttled_blocks_no_other_and_ends_retryable(
+    pipeline, provider, max_concurrency
+):
+    # It must be an early row: 429s after the last answer could as well be the provider's.
+    asked = []
+
+    def throttle_the_first_row(call):
+        asked.append(number_of(call))
+        return Error(429) if asked[-1] == asked[0] else None
+
+    pipeline.llm["max_concurrency"] = max_concurrency
+    provider.configure(respond=throttle_the_first_row, latency_s=0.02)
     run = pipeline.run(wait_budget=timedelta(seconds=2))
     assert (run.check["ok"], run.check["retryable"]) == (19, 1)
 

@@ -146,9 +146,10 @@ class Calls:
             case FaultKind.THROTTLED if first.throttles < MAX_THROTTLES:
                 lane.limiter.throttled(now, sent_at, size, fault.retry_after_s)
                 lane.refused(now, fault)
+                # From its second 429 on it gives way, or it could keep every other row from being tried.
+                (self._backlog.add_last if first.throttled_at else self._backlog.add_next)(call)
                 first.throttles += 0 < first.throttled_at < lane.answered_at
                 first.throttled_at = now
-                (self._backlog.add_last if first.throttles else self._backlog.add_next)(call)
             case _:
                 if fault.kind is FaultKind.TIMEOUT:
                     lane.limiter.timed_out(now, sent_at)
