@@ -1,9 +1,9 @@
 """How many calls may be in flight, judged by latency alone.
 
 A reply is late if it took over a quarter of the timeout, and much longer than replies used to. A prompt one
-grows the window by a slot, or by two while nothing hints at a queue. A run of late ones halves it: a long
-tail makes some replies late, but a server that queues in silence makes them all late. If two halvings do not
-bring the latency down, the provider is merely slow, and that latency becomes the usual one.
+grows the window by a slot, or by two if rounds are long and nothing hints at a queue. A run of late ones
+halves it: a long tail makes some replies late, but a server that queues in silence makes them all late. If
+two halvings do not bring the latency down, the provider is merely slow, and that latency becomes the usual.
 """
 
 import math
@@ -13,6 +13,7 @@ FIRST_SIZE = 4
 _RISEN = 1.5  # times the usual latency
 _FALLEN = 0.6  # of the peak
 _HALVINGS_TO_TRY = 2
+_LONG_ROUND_S = 1.0  # below it, faster growth saves little time and overshoots an unstated limit
 _FAR_FROM_LATE = 1 / 16  # of the timeout: a queue three times as long would still be prompt
 
 
@@ -55,8 +56,8 @@ class Window:
         elif sent_at >= self._halved_at:
             self._late_run = self._tries = 0
             if self.size < self._ceiling:
-                has_room = not self.halvings and mean_s < self._timeout_s * _FAR_FROM_LATE
-                self.size = min(self._ceiling, self.size + (2 if has_room else 1))
+                hurry = not self.halvings and _LONG_ROUND_S <= mean_s < self._timeout_s * _FAR_FROM_LATE
+                self.size = min(self._ceiling, self.size + (2 if hurry else 1))
 
     def timed_out(self, now: float, sent_at: float) -> None:
         if self._ends_late_run(sent_at):

@@ -24,8 +24,10 @@ def seconds_a_send(limiter, now, size=400):
     return limiter.delay(now) - before
 
 
-@pytest.mark.parametrize(("latency_s", "expected"), [(1, [4, 6, 7, 7, 7]), (10, [4, 5, 6, 7, 7])])
-def test_it_starts_at_four_and_grows_faster_far_from_the_timeout(latency_s, expected):
+@pytest.mark.parametrize(
+    ("latency_s", "expected"), [(0.3, [4, 5, 6, 7, 7]), (2, [4, 6, 7, 7, 7]), (10, [4, 5, 6, 7, 7])]
+)
+def test_it_starts_at_four_and_grows_faster_if_replies_are_slow_but_far_from_the_timeout(latency_s, expected):
     limiter = make(max_concurrency=7)
     sizes = []
     for _ in range(5):
