@@ -12,14 +12,15 @@ NO_RETRIES = RetryBudget(max_retries=0)
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 12_000}, {"tokens_per_minute": 240_000}], ids=str)
-@pytest.mark.parametrize(("headers", "most_throttled"), [(True, 0.01), (False, 0.05)])
+# Finding an unstated limit can cost a round of calls, about 170, so that job must be long enough to bear it.
+@pytest.mark.parametrize(("headers", "rows", "most_throttled"), [(True, 1500, 0.01), (False, 4000, 0.05)])
 def test_an_unconfigured_limit_is_learnt_and_no_row_is_lost(
-    pipeline, provider, limit, headers, most_throttled
+    pipeline, provider, limit, headers, rows, most_throttled
 ):
-    pipeline.source = tickets(1500)
+    pipeline.source = tickets(rows)
     provider.configure(**limit, limit_headers=headers, latency_s=0.3)
     run = pipeline.run(retries=NO_RETRIES)
-    assert (run.billed, run.check["mode"]) == (1500, "all")
+    assert (run.billed, run.check["mode"]) == (rows, "all")
     assert provider.stats.throttled <= most_throttled * run.sent
 
 
