@@ -147,11 +147,8 @@ def test_a_row_that_alone_is_always_throttled_blocks_no_other_and_ends_retryable
     pipeline, provider, max_concurrency
 ):
     # It must be an early row: 429s after the last answer could as well be the provider's.
-    asked = []
-
     def throttle_the_first_row(call):
-        asked.append(number_of(call))
-        return Error(429) if asked[-1] == asked[0] else None
+        return Error(429) if call.prompt == provider.calls[0].prompt else None
 
     pipeline.llm["max_concurrency"] = max_concurrency
     provider.configure(respond=throttle_the_first_row, latency_s=0.02)
