@@ -82,7 +82,7 @@ class Judgement:
         self._new = self._new_failed = self._unpriced = 0
         self._blank: Outcomes
 
-        self._contents.copy_to_twins()
+        self._contents.copy_to_duplicates()
         summary = summarize_run(self._runs())
         spend = batch.stored.ledger(job).total()
         self.verdict = Verdict(
@@ -111,7 +111,7 @@ class Judgement:
         self._contents.drop(PartKind.REQUESTS, except_shards=self._unanswered_shards)
         if not self._unanswered_shards:
             self._contents.drop_files()
-        batch.stored.answers.forget_overcome_setbacks()
+        batch.stored.answers.forget_overcome_failures()
         batch.plans.end_job(self._job, f"{mode}: {self.verdict.decision.reason}")
         if mode is not CommitMode.HOLD:
             batch.stored.set_result_columns(self.plan.summary.result_columns)

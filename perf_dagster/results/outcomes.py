@@ -82,14 +82,19 @@ class OutcomeReader:
             runs.append(ItemRun(keys[index], outcome, attempts, cost * 1e6 if cost else 0))
 
         pending: list[int] = []
-        setbacks = self._answers.find_setbacks([ids[index] for index in unanswered])
+        failed_attempts = self._answers.find_failed_attempts([ids[index] for index in unanswered])
         causes, messages = (rows[name].to_pylist() for name in ("cause", "message"))
         for index in unanswered:
-            setback = setbacks.get(ids[index])
+            failed_attempt = failed_attempts.get(ids[index])
             if causes[index] is not None:
                 ending = (Outcome.PERMANENT.value, causes[index], messages[index], 0)
-            elif setback is not None and setback.revision >= revisions[index]:
-                ending = (setback.outcome, setback.cause, setback.message, setback.attempts)
+            elif failed_attempt is not None and failed_attempt.revision >= revisions[index]:
+                ending = (
+                    failed_attempt.outcome,
+                    failed_attempt.cause,
+                    failed_attempt.message,
+                    failed_attempt.attempts,
+                )
             else:
                 pending.append(index)
                 continue

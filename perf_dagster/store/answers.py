@@ -10,7 +10,7 @@ from msgspec.structs import asdict, astuple
 
 from perf_dagster.policy import VIRTUAL_BUCKETS, bucket_of
 from perf_dagster.store.database import Database, pieces, replace_where
-from perf_dagster.store.schema import answers, origins, setbacks
+from perf_dagster.store.schema import answers, failed_attempts, origins
 
 # An answer's id is its row's shard (1 byte), the hash of its key (15) and its fingerprint (16). The
 # shard is the key's bucket of a fixed 256, whatever `buckets` is, and it leads so that writes stay local.
@@ -21,7 +21,7 @@ ID_BYTES = ROW_BYTES + FINGERPRINT_BYTES
 SHARD_PREFIXES = [bytes([shard]) for shard in range(SHARDS)]
 
 _IF_NEWER = replace_where(answers.c, "old.revision < excluded.revision")
-_UNLESS_OLDER = replace_where(setbacks.c, "old.revision <= excluded.revision")
+_UNLESS_OLDER = replace_where(failed_attempts.c, "old.revision <= excluded.revision")
 
 
 def answer_id(key: str, fingerprint: bytes) -> bytes:
@@ -47,9 +47,10 @@ class Answer(Struct, gc=False):
     bought_at: float
     cost_usd: float | None
     reply: bytes
+    published_at: float | None = None
 
 
-class Setback(Struct, gc=False):
+class FailedAttempt(Struct, gc=False):
     id: bytes
     revision: int
     job: str
@@ -57,6 +58,7 @@ class Setback(Struct, gc=False):
     cause: str
     message: str
     attempts: int
+    reply: str | None = None
 
     def __post_init__(self) -> None:
         # A provider's message may quote anything, and PostgreSQL's text holds no NUL.
@@ -72,10 +74,10 @@ class Answers:
         """Keep each answer, unless its row has one of the same or a later revision."""
         self._db.insert_many(connection, answers.c, self._rows(new), _IF_NEWER)
 
-    def save_setbacks(self, connection: sa.Connection, new: Sequence[Setback]) -> None:
-        self._db.insert_many(connection, setbacks.c, self._rows(new), _UNLESS_OLDER)
+    def save_failed_attempts(self, connection: sa.Connection, new: Sequence[FailedAttempt]) -> None:
+        self._db.insert_many(connection, failed_attempts.c, self._rows(new), _UNLESS_OLDER)
 
-    def _rows(self, records: Sequence[Answer] | Sequence[Setback]) -> list[tuple[Any, ...]]:
+    def _rows(self, records: Sequence[Answer] | Sequence[FailedAttempt]) -> list[tuple[Any, ...]]:
         # PostgreSQL refuses a statement that names one row twice.
         return list({record.id: (self._batch, *astuple(record)) for record in records}.values())
 
@@ -86,8 +88,11 @@ class Answers:
     def existing(self, ids: Sequence[bytes]) -> set[bytes]:
         return {row[0] for row in self._select(answers, ["id"], ids)}
 
-    def find_setbacks(self, ids: Sequence[bytes]) -> dict[bytes, Setback]:
-        return {row[0]: Setback(*row) for row in self._select(setbacks, Setback.__struct_fields__, ids)}
+    def find_failed_attempts(self, ids: Sequence[bytes]) -> dict[bytes, FailedAttempt]:
+        return {
+            row[0]: FailedAttempt(*row)
+            for row in self._select(failed_attempts, FailedAttempt.__struct_fields__, ids)
+        }
 
     def _select(self, table: sa.Table, columns: Sequence[str], ids: Sequence[bytes]) -> list[Any]:
         select = f"SELECT {', '.join(columns)} FROM {table.name} WHERE batch = {self._batch} AND id"
@@ -127,17 +132,17 @@ class Answers:
             self._db.execute(
                 *(
                     table.delete().where(table.c.batch == self._batch, table.c.id.in_(piece))
-                    for table in (answers, setbacks)
+                    for table in (answers, failed_attempts)
                 )
             )
 
-    def forget_overcome_setbacks(self) -> None:
+    def forget_overcome_failures(self) -> None:
         answered = sa.exists().where(
-            answers.c.batch == setbacks.c.batch,
-            answers.c.id == setbacks.c.id,
-            answers.c.revision >= setbacks.c.revision,
+            answers.c.batch == failed_attempts.c.batch,
+            answers.c.id == failed_attempts.c.id,
+            answers.c.revision >= failed_attempts.c.revision,
         )
-        self._db.execute(setbacks.delete().where(setbacks.c.batch == self._batch, answered))
+        self._db.execute(failed_attempts.delete().where(failed_attempts.c.batch == self._batch, answered))
 
     def add_origin(self, origin: Origin) -> int:
         insert = origins.insert().values(batch=self._batch, **asdict(origin)).returning(origins.c.id)

@@ -69,8 +69,24 @@ def _create_tables(op: "Operations") -> None:
     op.create_index(PREFIX + "plans_of_period", PREFIX + "plans", ["batch", "period"])
 
 
+def _add_deployments(op: "Operations") -> None:
+    """Format 2. Old plans and jobs go to the unnamed deployment, where their own can find them."""
+    op.rename_table(PREFIX + "setbacks", PREFIX + "failed_attempts")
+    op.rename_table(PREFIX + "plan_twins", PREFIX + "plan_duplicates")
+    op.add_column(PREFIX + "failed_attempts", sa.Column("reply", sa.Text))
+    op.add_column(PREFIX + "answers", sa.Column("published_at", sa.Double))
+    for name in ("plans", "jobs"):
+        op.add_column(PREFIX + name, sa.Column("deployment", sa.Text, nullable=False, server_default=""))
+    op.create_table(
+        PREFIX + "state",
+        sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("deployment", "period", "name")),
+        sa.Column("value", sa.JSON, nullable=False),
+    )
+
+
 # A store's format version is the number of steps that it has been through.
-STEPS: list[Callable[["Operations"], None]] = [_create_tables]
+STEPS: list[Callable[["Operations"], None]] = [_create_tables, _add_deployments]
 
 
 def migrate(db: Database) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from perf_dagster.store.answers import SHARDS
 from perf_dagster.store.database import Database, replace_where
-from perf_dagster.store.schema import answers, plan_files, plan_parts, plan_twins, setbacks
+from perf_dagster.store.schema import answers, failed_attempts, plan_duplicates, plan_files, plan_parts
 
 PACKING_THREADS = 2  # compressing is most of a plan's time when prompts are long
 
@@ -29,7 +29,7 @@ class Part(Struct, frozen=True):
     row_count: int
 
 
-class Twin(Struct, frozen=True, gc=False):
+class Duplicate(Struct, frozen=True, gc=False):
     id: bytes
     revision: int
     source_id: bytes
@@ -98,11 +98,11 @@ class PlanContents:
         named = (plan_files.c.plan == self.id) & plan_files.c.sha256.in_(digests)
         return dict(self._db.rows(sa.select(plan_files.c.sha256, plan_files.c.content).where(named)))
 
-    def add_twins(self, twins: Sequence[Twin]) -> None:
+    def add_duplicates(self, twins: Sequence[Duplicate]) -> None:
         rows = [(self.id, t.id, t.revision, t.source_id, t.source_revision) for t in twins]
-        self._db.write(lambda connection: self._db.insert_many(connection, plan_twins.c, rows))
+        self._db.write(lambda connection: self._db.insert_many(connection, plan_duplicates.c, rows))
 
-    def copy_to_twins(self) -> None:
+    def copy_to_duplicates(self) -> None:
         """Give each twin its own free copy, which it keeps if `dedupe` is switched off or its source goes."""
 
         def copy(table: sa.Table, condition: str, **changed: str) -> sa.TextClause:
@@ -111,18 +111,18 @@ class PlanContents:
             values = ", ".join(changed.get(name, f"source.{name}") for name in names)
             return sa.text(
                 f"INSERT INTO {table.name} AS old ({', '.join(names)}) SELECT {values} "
-                f"FROM {plan_twins.name} AS twin CROSS JOIN {table.name} AS source "
+                f"FROM {plan_duplicates.name} AS twin CROSS JOIN {table.name} AS source "
                 "WHERE twin.plan = :plan AND source.batch = :batch AND source.id = twin.source_id "
                 "AND source.revision >= twin.source_revision "
                 f"ON CONFLICT (batch, id) {replace_where(table.c, condition)}"
             ).bindparams(plan=self.id, batch=self._batch)
 
-        if self._db.value(sa.select(sa.exists().where(plan_twins.c.plan == self.id))):
+        if self._db.value(sa.select(sa.exists().where(plan_duplicates.c.plan == self.id))):
             # A copy is renewed when its source was asked again, as after an invalid reply.
             stale = (
                 "old.revision = excluded.revision AND old.attempts = 0 AND old.bought_at < excluded.bought_at"
             )
             self._db.execute(
                 copy(answers, f"old.revision < excluded.revision OR ({stale})", attempts="0", cost_usd="0"),
-                copy(setbacks, "old.revision <= excluded.revision", attempts="0"),
+                copy(failed_attempts, "old.revision <= excluded.revision", attempts="0"),
             )

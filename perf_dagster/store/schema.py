@@ -29,6 +29,16 @@ batches = _table(
     sa.Column("result_columns", sa.JSON),
 )
 
+# What one deployment remembers about a batch from run to run, such as the changes that it has accepted.
+state = _table(
+    "state",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("deployment", sa.Text, primary_key=True),
+    sa.Column("period", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.JSON, nullable=False),
+)
+
 # What many answers have in common: the job and definition that bought them, and how to read them.
 origins = _table(
     "origins",
@@ -55,11 +65,12 @@ answers = _table(
     sa.Column("bought_at", sa.Double, nullable=False),
     sa.Column("cost_usd", sa.Double),
     sa.Column("reply", sa.LargeBinary, nullable=False),
+    sa.Column("published_at", sa.Double),  # when a published table last had it; set as it leaves one
 )
 
 # The last failure to get a revision of an answer.
-setbacks = _table(
-    "setbacks",
+failed_attempts = _table(
+    "failed_attempts",
     sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("id", sa.LargeBinary, primary_key=True),
     sa.Column("revision", sa.Integer, nullable=False),
@@ -68,6 +79,7 @@ setbacks = _table(
     sa.Column("cause", sa.Text, nullable=False),
     sa.Column("message", sa.Text, nullable=False),
     sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("reply", sa.Text),  # of an unusable renewal, which leaves the old answer in place
 )
 
 # A plan with no sequence number is a draft that is still being written.
@@ -83,6 +95,7 @@ plans = _table(
     sa.Column("replacements", sa.Text),
     sa.Column("definition", sa.Text),
     sa.Column("summary", sa.JSON),
+    sa.Column("deployment", sa.Text, nullable=False, server_default=""),
     sa.Index(PREFIX + "plans_of_period", "batch", "period"),
 )
 
@@ -105,8 +118,8 @@ plan_files = _table(
 )
 
 # Rows that take a copy of another row's answer, under `dedupe`.
-plan_twins = _table(
-    "plan_twins",
+plan_duplicates = _table(
+    "plan_duplicates",
     _part_of_plan(),
     sa.Column("id", sa.LargeBinary, primary_key=True),
     sa.Column("revision", sa.Integer, nullable=False),
@@ -124,6 +137,7 @@ jobs = _table(
     sa.Column("started_at", sa.Double, nullable=False),
     sa.Column("active_at", sa.Double, nullable=False),
     sa.Column("verdict", sa.Text),
+    sa.Column("deployment", sa.Text, nullable=False, server_default=""),
 )
 
 owners = _table(

@@ -1,6 +1,6 @@
 import pytest
 
-from perf_dagster.engine.provider_batches import follow
+from perf_dagster.engine.sending.batch_api import follow
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from perf_dagster.assets.steps import watch
-from perf_dagster.engine.provider_batches import submit
+from perf_dagster.engine.sending.batch_api import submit
 from perf_dagster.testing import Error, default_embedding
 from perf_dagster.wire.batches.anthropic import AnthropicBatches
 from perf_dagster.wire.batches.openai import OpenAIBatches

@@ -3,7 +3,7 @@
 import pytest
 from anthropic import Anthropic
 
-from perf_dagster.engine.provider_batches import follow
+from perf_dagster.engine.sending.batch_api import follow
 from perf_dagster.testing import Drop, Error
 from tests.batch_api.steering import AT_ONCE, Steps, assert_each_row_bought_once, leave_out, once, release_at
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from perf_dagster import BatchError
-from perf_dagster.engine.upkeep.prune import survey
+from perf_dagster.engine.admin.prune import survey
 from perf_dagster.store import Store
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.submissions import Stage, Submission, SubmittedRow

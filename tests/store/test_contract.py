@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from perf_dagster.store.answers import Answer, Setback, answer_id
+from perf_dagster.store.answers import Answer, FailedAttempt, answer_id
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import IDLE_JOB_S, PlanSummary
@@ -37,13 +37,13 @@ def test_many_answers_with_any_bytes_are_kept_together(store):
     assert store.batch("another").answers.count() == 0
 
 
-def test_a_setback_may_quote_anything(store):
+def test_a_failed_attempt_may_quote_anything(store):
     answers = store.batch("b").answers
-    setback = Setback(ID, 0, "job", "permanent", "bad_request", "a\0b\ud800", 1)
-    store.db.write(lambda connection: answers.save_setbacks(connection, [setback]))
-    assert answers.find_setbacks([ID])[ID].message == "ab?"
-    save(store, answer()).forget_overcome_setbacks()
-    assert answers.find_setbacks([ID]) == {}
+    failed_attempt = FailedAttempt(ID, 0, "job", "permanent", "bad_request", "a\0b\ud800", 1)
+    store.db.write(lambda connection: answers.save_failed_attempts(connection, [failed_attempt]))
+    assert answers.find_failed_attempts([ID])[ID].message == "ab?"
+    save(store, answer()).forget_overcome_failures()
+    assert answers.find_failed_attempts([ID]) == {}
 
 
 def test_a_failed_transaction_leaves_nothing(store):

@@ -14,7 +14,7 @@ from perf_dagster.engine.batch import Batch
 from perf_dagster.engine.gate import SupersededError, plan_of_job
 from perf_dagster.engine.sample import sample_buckets
 from perf_dagster.engine.sending.books import bucket_tallies
-from perf_dagster.engine.step import Step
+from perf_dagster.engine.sending.step import Step
 from perf_dagster.policy import plan_shards
 
 

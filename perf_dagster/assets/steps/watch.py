@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import dagster as dg
 
-from perf_dagster.engine.step import DRAIN_S, Progress, Step
+from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
 
 STATUS_EVERY_S = 2.0
 FIRST_REPORT_S = 5.0

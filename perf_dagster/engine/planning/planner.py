@@ -45,7 +45,7 @@ def make_plan(
     batch.check_can_send()
     _check_window(batch)
     for earlier in batch.plans.all():
-        batch.plans.contents(earlier).copy_to_twins()
+        batch.plans.contents(earlier).copy_to_duplicates()
 
     with batch.plans.draft() as draft, Spill() as by_shard:
         scan = scan_source(batch, source, draft, by_shard)
@@ -72,7 +72,7 @@ def make_plan(
         if resumption.redo_not_found:
             keys = ", ".join(map(repr, list(resumption.redo_not_found.values())[:EXAMPLES]))
             raise BatchError(f"`redo` names keys that the source does not have: {keys}. Nothing was sent.")
-        draft.copy_to_twins()
+        draft.copy_to_duplicates()
 
         output = batch.definition.output
         plan = batch.plans.record(

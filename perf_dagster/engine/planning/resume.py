@@ -144,7 +144,7 @@ class Resumption:
         if not self._origins:
             return dict.fromkeys(todo, Why.NEW_ROW)
         reasons = {id: replaced[id][1] for id in todo if id in replaced}
-        failed = self._answers.find_setbacks([id for id in todo if id not in reasons])
+        failed = self._answers.find_failed_attempts([id for id in todo if id not in reasons])
         reasons |= dict.fromkeys(failed, Why.FAILED_BEFORE)
         untried = [id for id in todo if id not in reasons]
         for id, origin in zip(untried, self._answers.latest_origins(untried), strict=True):

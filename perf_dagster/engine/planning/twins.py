@@ -10,7 +10,7 @@ from perf_dagster.engine.planning.resume import Resumption
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.spill import Spill
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS
-from perf_dagster.store.plan_contents import PlanContents, Twin
+from perf_dagster.store.plan_contents import Duplicate, PlanContents
 
 GROUP_ROWS = 20_000
 GROUP_BYTES = 16 * 2**20
@@ -55,7 +55,7 @@ class Twins:
         answered = {id[ROW_BYTES:]: (id, revision) for table in stored for id, revision in _revisions(table)}
         sent: dict[bytes, tuple[bytes, int]] = {}
         sends = np.zeros(len(rows), bool)
-        twins: list[Twin] = []
+        twins: list[Duplicate] = []
         # A row that is out in a provider's batch is being paid for, so it comes first.
         submitted = self._resumption.submitted
         in_order = sorted(enumerate(_revisions(rows)), key=lambda row: row[1][0] not in submitted)
@@ -67,8 +67,8 @@ class Twins:
                 sent[request] = (id, revision)
                 sends[index] = True
             else:
-                twins.append(Twin(id, revision, *source))
-        self._draft.add_twins(twins)
+                twins.append(Duplicate(id, revision, *source))
+        self._draft.add_duplicates(twins)
         self.count += len(twins)
         self._resumption.discount(rows.filter(~sends))
         return rows.filter(sends)

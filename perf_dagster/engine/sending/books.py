@@ -10,7 +10,7 @@ from msgspec import Struct, to_builtins
 from perf_dagster.engine.sending.work import Route, Row, Work
 from perf_dagster.records import Fault, Finish, Outcome, Problem, Reply
 from perf_dagster.results.outputs import WORTH_ASKING_AGAIN
-from perf_dagster.store.answers import Answer, Setback
+from perf_dagster.store.answers import Answer, FailedAttempt
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.ledger import Ledger
 
@@ -28,7 +28,7 @@ class Entry(Struct):
     """What one commit writes, and the rows that it finishes."""
 
     answers: list[Answer] = []
-    setbacks: list[Setback] = []
+    failed_attempts: list[FailedAttempt] = []
     finished: list[Row] = []
 
 
@@ -86,10 +86,10 @@ class Books:
 
     def fail(self, row: Row, outcome: Outcome, why: Fault | Problem) -> None:
         self.by_bucket[row.bucket].failures += 1
-        setback = Setback(
+        failed_attempt = FailedAttempt(
             row.id, row.revision, self._job, outcome.value, why.cause, why.message, row.attempts
         )
-        self.entry.setbacks.append(setback)
+        self.entry.failed_attempts.append(failed_attempt)
         self.entry.finished.append(row)
 
     def turn_page(self) -> Entry:
@@ -99,8 +99,8 @@ class Books:
     def save(self, connection: sa.Connection, entry: Entry, lease: Lease) -> None:
         """A paid answer is worth keeping whoever owns its row by now. A failure is not."""
         self._answers.save(connection, entry.answers)
-        if entry.setbacks and lease.renew_if_ours(connection):
-            self._answers.save_setbacks(connection, entry.setbacks)
+        if entry.failed_attempts and lease.renew_if_ours(connection):
+            self._answers.save_failed_attempts(connection, entry.failed_attempts)
 
     def save_totals(self, connection: sa.Connection) -> None:
         """The last write: whatever was reserved and not charged goes back to the cap."""

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from perf_dagster.engine.planning.requests import PART_BYTES, PART_ROWS
 from perf_dagster.engine.sending.work import Row, Work
 from perf_dagster.records import Outcome
-from perf_dagster.store.answers import SHARD_PREFIXES, SHARDS, Setback
+from perf_dagster.store.answers import SHARD_PREFIXES, SHARDS, FailedAttempt
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.plan_contents import Part, PartKind
 
@@ -138,7 +138,7 @@ class Feed:
             table[name].to_pylist() for name in ("id", "revision", "bucket", "key", "prompt", "files")
         )
         stored = self._stored.answers.find(ids, "revision", "cost_usd")
-        setbacks = self._stored.answers.find_setbacks(ids)
+        failed_attempts = self._stored.answers.find_failed_attempts(ids)
         submitted = {id: self._submitted[id] for id in ids if id in self._submitted}
         rows = []
         needs_files = []
@@ -147,7 +147,7 @@ class Feed:
         ):
             row = Row(id, revision, bucket, key, prompt=prompt)
             if id in submitted or (
-                (stored or setbacks) and not self._resume(row, stored.get(id), setbacks.get(id))
+                (stored or failed_attempts) and not self._resume(row, stored.get(id), failed_attempts.get(id))
             ):
                 continue
             rows.append(row)
@@ -163,25 +163,25 @@ class Feed:
         return rows, submitted
 
     def _resume(
-        self, row: Row, answer: tuple[bytes, int, float | None] | None, setback: Setback | None
+        self, row: Row, answer: tuple[bytes, int, float | None] | None, failed_attempt: FailedAttempt | None
     ) -> bool:
         """Fill in the row's history, and say whether it is still to be sent."""
-        row.never_tried = answer is None and setback is None
+        row.never_tried = answer is None and failed_attempt is None
         next_revision = row.revision if answer is None else max(row.revision, answer[1] + 1)
-        if setback is not None and setback.revision < next_revision:
-            setback = None  # overcome since
-        is_ours = setback is not None and setback.job == self._work.job
+        if failed_attempt is not None and failed_attempt.revision < next_revision:
+            failed_attempt = None  # overcome since
+        is_ours = failed_attempt is not None and failed_attempt.job == self._work.job
         if answer is not None and answer[1] >= row.revision:
             if not is_ours:
                 return False
             row.revision, row.asked_again, row.earlier_cost_usd = next_revision, True, answer[2]
-        if setback is None:
+        if failed_attempt is None:
             return True
-        row.known_to_fail = setback.outcome == Outcome.RETRYABLE
+        row.known_to_fail = failed_attempt.outcome == Outcome.RETRYABLE
         if is_ours:
-            row.attempts = setback.attempts
+            row.attempts = failed_attempt.attempts
             return (
-                setback.outcome != Outcome.PERMANENT
+                failed_attempt.outcome != Outcome.PERMANENT
                 and row.attempts < self._work.definition.retries.max_attempts
             )
         return True

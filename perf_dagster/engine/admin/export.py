@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from perf_dagster.engine.admin.lookup import last_verdict
+from perf_dagster.engine.admin.stand_in import output_of
 from perf_dagster.engine.spill import Spill
-from perf_dagster.engine.upkeep.lookup import last_verdict
-from perf_dagster.engine.upkeep.stand_in import output_of
 from perf_dagster.records import BatchError
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import POSITION, beside

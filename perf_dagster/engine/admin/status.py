@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from perf_dagster.engine.upkeep.lookup import Verdict, last_verdict
+from perf_dagster.engine.admin.lookup import Verdict, last_verdict
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 

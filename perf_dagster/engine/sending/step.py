@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from perf_dagster.engine.batch import Batch
-from perf_dagster.engine.provider_batches.delivery import ProviderBatches
+from perf_dagster.engine.sending.batch_api.delivery import ProviderBatches
 from perf_dagster.engine.sending.books import Books
 from perf_dagster.engine.sending.feed import Feed
 from perf_dagster.engine.sending.live import LivePass
@@ -89,7 +89,7 @@ class Step:
             with asyncio.Runner(loop_factory=new_event_loop) as runner:
                 runner.run(self._run_under_leases())
             work.batch.store.db.write(self._books.save_totals)
-            work.contents.copy_to_twins()
+            work.contents.copy_to_duplicates()
             work.batch.plans.keep_using(work.job, work.plan)
         except BaseException as error:
             work.stop(error)

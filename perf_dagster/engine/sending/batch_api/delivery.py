@@ -4,10 +4,10 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Self
 
-from perf_dagster.engine.provider_batches.desk import Desk
-from perf_dagster.engine.provider_batches.follow import Follower
-from perf_dagster.engine.provider_batches.patience import rest
-from perf_dagster.engine.provider_batches.submit import Submitter
+from perf_dagster.engine.sending.batch_api.desk import Desk
+from perf_dagster.engine.sending.batch_api.follow import Follower
+from perf_dagster.engine.sending.batch_api.patience import rest
+from perf_dagster.engine.sending.batch_api.submit import Submitter
 from perf_dagster.engine.sending.books import Books
 from perf_dagster.engine.sending.feed import Feed
 from perf_dagster.engine.sending.work import Route, Work

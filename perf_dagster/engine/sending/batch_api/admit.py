@@ -4,8 +4,8 @@ import asyncio
 from bisect import bisect_right
 from itertools import accumulate
 
-from perf_dagster.engine.provider_batches.desk import Desk
 from perf_dagster.engine.sending.allowance import stop_at_cap
+from perf_dagster.engine.sending.batch_api.desk import Desk
 from perf_dagster.engine.sending.brakes import TRIAL_ROWS, Brakes
 from perf_dagster.engine.sending.work import Row
 

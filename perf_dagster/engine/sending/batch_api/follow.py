@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-from perf_dagster.engine.provider_batches.collect import Collection
-from perf_dagster.engine.provider_batches.desk import Desk
-from perf_dagster.engine.provider_batches.names import account_of, endpoint_of, scope_of
-from perf_dagster.engine.provider_batches.patience import Patience, rest
+from perf_dagster.engine.sending.batch_api.collect import Collection
+from perf_dagster.engine.sending.batch_api.desk import Desk
+from perf_dagster.engine.sending.batch_api.names import account_of, endpoint_of, scope_of
+from perf_dagster.engine.sending.batch_api.patience import Patience, rest
 from perf_dagster.records import Fault, FaultKind
 from perf_dagster.store.submissions import Stage, Submission, Wish
 from perf_dagster.wire import BatchCallError, BatchStatus

@@ -13,7 +13,7 @@ from perf_dagster.store.answers import SHARDS
 from perf_dagster.store.database import ROWS_PER_STATEMENT, pieces
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import IDLE_JOB_S
-from perf_dagster.store.schema import plan_twins, plans
+from perf_dagster.store.schema import plan_duplicates, plans
 
 
 class Pruning:
@@ -58,10 +58,12 @@ class Pruning:
                 yield from self._sources_of_twins(plan.id)
 
     def _sources_of_twins(self, plan: str) -> Iterator[list[bytes]]:
-        query = sa.select(plan_twins.c.id, plan_twins.c.source_id).where(plan_twins.c.plan == plan)
-        query = query.order_by(plan_twins.c.id).limit(ROWS_PER_STATEMENT)
+        query = sa.select(plan_duplicates.c.id, plan_duplicates.c.source_id).where(
+            plan_duplicates.c.plan == plan
+        )
+        query = query.order_by(plan_duplicates.c.id).limit(ROWS_PER_STATEMENT)
         after = b""
-        while twins := self._batch.db.rows(query.where(plan_twins.c.id > after)):
+        while twins := self._batch.db.rows(query.where(plan_duplicates.c.id > after)):
             yield [twin.source_id for twin in twins]
             after = twins[-1].id
 

@@ -5,10 +5,10 @@ import uuid
 
 from msgspec import convert
 
-from perf_dagster.engine.provider_batches.admit import Admission
-from perf_dagster.engine.provider_batches.desk import Desk
-from perf_dagster.engine.provider_batches.names import account_of, custom_id, endpoint_of, scope_of
 from perf_dagster.engine.sending.allowance import NO_BOUND, set_upper_bound
+from perf_dagster.engine.sending.batch_api.admit import Admission
+from perf_dagster.engine.sending.batch_api.desk import Desk
+from perf_dagster.engine.sending.batch_api.names import account_of, custom_id, endpoint_of, scope_of
 from perf_dagster.engine.sending.feed import Feed
 from perf_dagster.engine.sending.work import Route, Row
 from perf_dagster.records import BatchError, Fault, FaultKind, Problem

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from perf_dagster.engine.provider_batches.patience import Patience
-from perf_dagster.engine.provider_batches.room import Room
+from perf_dagster.engine.sending.batch_api.patience import Patience
+from perf_dagster.engine.sending.batch_api.room import Room
 from perf_dagster.engine.sending.books import Books, Entry
 from perf_dagster.engine.sending.work import Work
 from perf_dagster.records import Fault

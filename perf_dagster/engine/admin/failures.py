@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from perf_dagster.engine.upkeep.lookup import last_verdict
+from perf_dagster.engine.admin.lookup import last_verdict
 from perf_dagster.inputs import to_frame
 from perf_dagster.records import BatchError
 from perf_dagster.results.outputs import TextOutput

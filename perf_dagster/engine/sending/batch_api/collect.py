@@ -6,8 +6,8 @@ from contextlib import aclosing
 import sqlalchemy as sa
 from msgspec import Struct, convert
 
-from perf_dagster.engine.provider_batches.desk import Desk
-from perf_dagster.engine.provider_batches.names import custom_id
+from perf_dagster.engine.sending.batch_api.desk import Desk
+from perf_dagster.engine.sending.batch_api.names import custom_id
 from perf_dagster.engine.sending.books import Books
 from perf_dagster.engine.sending.calls import MAYBE_BILLED
 from perf_dagster.engine.sending.work import Route, Row
@@ -79,7 +79,7 @@ class Collection:
                 tally.charged_usd += row.reserved_usd
             books.fail(row, Outcome.RETRYABLE, result)
             if self._is_adopted:  # not our failure, so our job sends the row afresh
-                books.entry.setbacks[-1].job = self._submitting_job
+                books.entry.failed_attempts[-1].job = self._submitting_job
                 books.by_bucket[row.bucket].failures -= 1
 
     async def _commit(self) -> None:

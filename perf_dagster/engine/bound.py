@@ -1,0 +1,93 @@
+"""A batch's definition, bound to the provider and model that answer it."""
+
+import hashlib
+
+import msgspec
+
+from perf_dagster.engine.definition import (
+    BatchDefinition,
+    Delivery,
+    ProviderSettings,
+    canonical_json,
+    short_hash,
+)
+from perf_dagster.records import BatchError, Message, RequestSpec
+from perf_dagster.store.answers import FINGERPRINT_BYTES, Origin
+from perf_dagster.wire import CAP_PARAMS, Pricer, RequestBuilder, batch_client
+
+
+class BoundDefinition:
+    """Builds, fingerprints and prices a batch's requests. It does no I/O."""
+
+    def __init__(self, definition: BatchDefinition, provider: ProviderSettings) -> None:
+        model = definition.model or provider.model
+        if not model:
+            raise BatchError("No model is named. Set `model` on the batch or on its provider resource.")
+        self.definition = definition
+        self.provider = provider
+        self.model = model
+        self.by_batch_api = definition.delivery == Delivery.BATCH_API
+        self.builder = RequestBuilder(provider.endpoint, self.spec(model))
+        self.definition_hash = short_hash([definition.code_version, provider.endpoint.identity, model])
+        self._pricers: dict[tuple[str, bool], Pricer] = {}
+        self._common_hash = hashlib.sha256(self._common_json())
+
+    def spec(self, model: str) -> RequestSpec:
+        return RequestSpec(
+            model=model,
+            system=self.definition.system,
+            params=self.definition.params,
+            schema=self.definition.output.request_schema,
+            max_output_tokens=self.definition.max_output_tokens,
+        )
+
+    def fingerprint(self, prompt: bytes) -> bytes:
+        """The hash of `[{endpoint, model, params, schema}, message, ...]`: part of the store's format."""
+        digest = self._common_hash.copy()
+        digest.update(prompt[1:])  # its messages and its closing bracket end the list
+        return digest.digest()[:FINGERPRINT_BYTES]
+
+    def _common_json(self) -> bytes:
+        definition = self.definition
+        settings = {
+            "endpoint": self.provider.endpoint.identity,
+            "model": self.model,
+            "params": {name: value for name, value in definition.params.items() if name not in CAP_PARAMS},
+            "schema": "embedding" if definition.output.embeds else definition.schema,
+        }
+        system = (
+            msgspec.json.encode(Message("system", definition.system)) + b"," if definition.system else b""
+        )
+        return b"[" + canonical_json(settings) + b"," + system
+
+    def pricer(self, model: str, by_batch_api: bool) -> Pricer:
+        if (model, by_batch_api) not in self._pricers:
+            self._pricers[model, by_batch_api] = Pricer(
+                self.provider.endpoint,
+                model,
+                prices=self.provider.prices,
+                params=self.definition.params,
+                batch=by_batch_api,
+            )
+        return self._pricers[model, by_batch_api]
+
+    def origin(self, job: str, model: str, *, by_batch_api: bool) -> Origin:
+        format = self.provider.endpoint.format.name
+        return Origin(job, self.definition_hash, format, model, self.builder.output_cap, by_batch_api)
+
+    def check_can_send(self) -> None:
+        """Raise now what would otherwise come up only when sending."""
+        definition = self.definition
+        if self.by_batch_api:
+            batch_client(self.provider.endpoint, self.spec(self.model))
+        if definition.max_cost_usd is None:
+            return
+        for model in filter(None, (self.model, definition.fallback_model)):
+            if not self.pricer(model, False).known:
+                raise BatchError(
+                    f"max_cost_usd needs a price for {model!r}, and none is known. Give the provider "
+                    f'prices={{"{model}": {{"input_mtok": ..., "output_mtok": ...}}}}, '
+                    "in dollars a million tokens."
+                )
+        if self.builder.output_cap is None:
+            raise BatchError("max_cost_usd needs a bound on each reply's cost. Set max_output_tokens.")
