@@ -1,5 +1,6 @@
 """Reads and transactions that outlast a locked file, a full disk or a restarting server."""
 
+import copy
 import logging
 import threading
 import time
@@ -18,6 +19,7 @@ Columns = Iterable[sa.Column[Any]]
 # SQLite takes 32,766 parameters in a statement, and no bulk write has over ten columns.
 ROWS_PER_STATEMENT = 3_000
 WARN_EVERY_S = 30.0
+TIMEOUT_S = 60.0
 
 
 class StoreError(BatchError):
@@ -36,7 +38,8 @@ class Database:
             raise BatchError("store_url must look like sqlite:///path/to.db or postgresql://...") from None
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self.now = self.dialect.now
-        self.patience_s = 60.0
+        self.patience_s = TIMEOUT_S
+        self._timeout_s: Callable[[], float] = lambda: self.patience_s
         self.warn: Callable[[str], None] = logging.getLogger("perf_dagster").warning
         self._engine = self.dialect.create_engine(parsed)
         # SQLite makes a second writer sleep and poll; within one process, a lock is quicker and fair.
@@ -47,6 +50,15 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def with_timeout(self, seconds: Callable[[], float]) -> "Database":
+        """The same connections, for a caller that waits for a failing store this long.
+
+        `seconds` is asked after each failure, so a wait that is under way can be cut short.
+        """
+        view = copy.copy(self)
+        view._timeout_s = seconds
+        return view
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         failing_since = None
@@ -60,7 +72,7 @@ class Database:
                     raise StoreError(f"The store at {self.name} cannot be used: {cause}") from error
                 now = time.monotonic()
                 failing_since = failing_since or now
-                if now - failing_since >= self.patience_s:
+                if now - failing_since >= self._timeout_s():
                     raise StoreError(f"The store at {self.name} is not available: {cause}") from None
                 if now - failing_since > 1 and now - self._warned_at > WARN_EVERY_S:
                     self._warned_at = now

@@ -1,5 +1,6 @@
 """Opens a store, and hands out its parts."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 import sqlalchemy as sa
@@ -26,13 +27,11 @@ class Store:
     def __init__(self, url: str) -> None:
         self.db = Database(url)
         # A wrong host or password is reported sooner than the loss of a store that was working.
-        patience_s, self.db.patience_s = self.db.patience_s, CONNECT_PATIENCE_S
         try:
-            self.id = migrate(self.db)
+            self.id = migrate(self.db.with_timeout(lambda: CONNECT_PATIENCE_S))
         except BaseException:
             self.close()
             raise
-        self.db.patience_s = patience_s
 
     def __enter__(self) -> "Store":
         return self
@@ -70,6 +69,10 @@ class StoredBatch:
         self.name = name
         self.answers = Answers(db, id)
         self.submissions = Submissions(db, id)
+
+    def with_timeout(self, seconds: Callable[[], float]) -> "StoredBatch":
+        """The same batch, whose parts all wait this long for a store that is failing."""
+        return StoredBatch(self.db.with_timeout(seconds), self.id, self.name)
 
     def plans(self, period: str = "") -> Plans:
         return Plans(self.db, self.id, period)
