@@ -10,6 +10,7 @@ from perf_dagster.testing import SimulatedProvider
 from tests.support.child import Children
 from tests.support.pipeline import Pipeline
 from tests.support.postgres import Postgres
+from tests.support.s3 import s3, s3_endpoint  # noqa: F401
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 

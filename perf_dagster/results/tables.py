@@ -1,17 +1,12 @@
-"""The shape of the result table and the failures table, as DataFrames and as Parquet."""
+"""The shape of the result table and the failures table."""
 
-import json
-import os
-import uuid
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
-from perf_dagster.inputs import carried_names, for_parquet, to_frame
+from perf_dagster.inputs import to_frame
 from perf_dagster.records import BatchError
 from perf_dagster.results.frames import to_series
 from perf_dagster.results.outputs import Output
@@ -65,36 +60,3 @@ def as_frame(chunks: Iterable[pa.Table], source_columns: int) -> pd.DataFrame:
     table = pa.concat_tables(chunks)
     ours = {field.name: to_series(table[field.name], field) for field in list(table.schema)[source_columns:]}
     return pd.DataFrame({**to_frame(table.select(range(source_columns))), **ours}, copy=False)
-
-
-def write_parquet(chunks: Iterable[pa.Table], path: Path) -> None:
-    """Readers see the old file or the whole new one, never a part."""
-    import pyarrow.parquet as pq
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    chunks = iter(chunks)
-    first = next(chunks)
-    schema = for_parquet(first).schema.with_metadata({"pandas": _pandas_metadata(first)})
-    try:
-        with partial.open("wb") as file:
-            with pq.ParquetWriter(file, schema) as writer:
-                for chunk in chain([first], chunks):
-                    writer.write_table(for_parquet(chunk))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _pandas_metadata(table: pa.Table) -> str:
-    """What makes `pd.read_parquet` give the dtypes that `as_frame` does."""
-    blank = as_frame([table.slice(0, 0)], len(carried_names(table)))
-    metadata = pa.Schema.from_pandas(blank, preserve_index=False).pandas_metadata
-    for column in metadata["columns"]:
-        try:
-            pd.api.types.pandas_dtype(column["numpy_type"])
-        except (TypeError, NotImplementedError):  # pandas cannot read the name of every dtype that it has
-            column["numpy_type"] = "object"
-    return json.dumps(metadata)

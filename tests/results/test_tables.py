@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from perf_dagster import CommitPolicy, RetryBudget, llm_batch
-from perf_dagster.results.tables import write_parquet
+from perf_dagster.results.parquet import write_parquet
 from perf_dagster.testing import Answer, Error, Raw, default_answer
 from tests.support.pipeline import QUIET, number_of, tickets
 

@@ -13,7 +13,8 @@ from perf_dagster.assets.steps.buckets import log_buckets, send
 from perf_dagster.assets.steps.context import job_id, open_batch, period_of
 from perf_dagster.engine.gate import Judgement, UnusablePlanError, Verdict, judge
 from perf_dagster.policy import CommitMode
-from perf_dagster.results.tables import as_frame, write_parquet
+from perf_dagster.results.parquet import write_parquet
+from perf_dagster.results.tables import as_frame
 
 
 def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]:

@@ -1,8 +1,8 @@
 """Writes a table to a file of the kind that its suffix names, a chunk at a time."""
 
 import csv
+import io
 import re
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from pathlib import Path
@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from perf_dagster.inputs import to_frame
 from perf_dagster.records import BatchError
-from perf_dagster.results.tables import write_parquet
+from perf_dagster.results.destination import replacing
+from perf_dagster.results.parquet import write_parquet
 
 _ROWS_AT_ONCE = 2_000  # as Python objects, embeddings are eight times their size
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")  # full-width signs count too
@@ -50,14 +51,10 @@ def write_table(chunks: Iterable[pa.Table], path: Path) -> int:
 def _write_text(
     write: Callable[[Iterable[pa.Table], TextIO], None], chunks: Iterable[pa.Table], path: Path, encoding: str
 ) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("w", encoding=encoding, newline="") as file:
-            write(chunks, file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, encoding, newline="")
+        write(chunks, text)
+        text.detach()
 
 
 def _csv(chunks: Iterable[pa.Table], file: TextIO) -> None:
