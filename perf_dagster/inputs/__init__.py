@@ -3,7 +3,9 @@
 from perf_dagster.inputs.attachments import FileRef, Image, Pdf
 from perf_dagster.inputs.carried import carried_names, for_parquet, to_frame
 from perf_dagster.inputs.chunks import RowChunk
+from perf_dagster.inputs.digests import same_inputs
 from perf_dagster.inputs.keys import canonical_key
+from perf_dagster.inputs.paths import is_path, is_remote, resolve_path, shown_path
 from perf_dagster.inputs.rows import read_rows
 from perf_dagster.inputs.spec import RowSpec
 
@@ -16,6 +18,11 @@ __all__ = [
     "canonical_key",
     "carried_names",
     "for_parquet",
+    "is_path",
+    "is_remote",
     "read_rows",
+    "resolve_path",
+    "same_inputs",
+    "shown_path",
     "to_frame",
 ]

@@ -104,6 +104,13 @@ class Pdf(Attachment):
     _described = "a PDF"
 
 
+def attachments_in(cell: object) -> list[Attachment]:
+    """The attachments of a cell that holds one, or a list of nothing else."""
+    if isinstance(cell, list | tuple) and all(isinstance(item, Attachment) for item in cell):
+        return list(cell)
+    return [cell] if isinstance(cell, Attachment) else []
+
+
 def is_url(text: str) -> bool:
     return bool(_URL.match(text) or _DATA_URL.match(text))
 

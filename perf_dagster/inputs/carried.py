@@ -48,13 +48,13 @@ class Carrier:
     def __init__(self, types: Mapping[str, Sequence[ColumnType]]) -> None:
         self._types = {name: _common_type(each) for name, each in types.items()}
         origins = {name: each.origin for name, each in self._types.items()}
-        self._schema = pa.schema(
+        self.schema = pa.schema(
             [(name, each.arrow) for name, each in self._types.items()],
             metadata={_METADATA_KEY: msgspec.json.encode(origins)},
         )
 
     def table(self, columns: Mapping[str, Column]) -> pa.Table:
-        return pa.table([self._array(name, columns[name]) for name in self._types], schema=self._schema)
+        return pa.table([self._array(name, columns[name]) for name in self._types], schema=self.schema)
 
     def _array(self, name: str, column: Column) -> Any:
         kind, origin, _ = self._types[name]

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from perf_dagster.inputs.attachments import FileRef
+from perf_dagster.inputs.columns import cell_sizes
 from perf_dagster.inputs.keys import Occurrences, digest
 from perf_dagster.inputs.messages import Rendered, WithFiles
 from perf_dagster.records import Problem
 
 CHUNK_ROWS = 20_000
-CHUNK_BYTES = 16_000_000
+CHUNK_BYTES = 16_000_000  # of prompts, files and carried columns together
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class RowChunk:
     carried: pa.Table  # key columns, then `keep` columns; one schema for all chunks
     keys: list[str]
     prompts: list[bytes | None]  # the JSON of list[Message]; None where the row has a problem
+    inputs: list[bytes]  # digests of what each prompt read, to compare with `same_inputs`
     problems: dict[int, Problem]  # by index in the chunk, as are the files
     files: dict[int, list[FileRef]]
 
@@ -30,6 +33,7 @@ class Block(NamedTuple):
     carried: pa.Table
     keys: list[str]  # empty without `key`
     digests: list[bytes]  # only without `key`, and with a template
+    inputs: list[bytes]  # with a function, it grows as the rows are rendered
     rendered: Iterator[Rendered]
 
 
@@ -38,63 +42,76 @@ class _Pending:
 
     def __init__(self) -> None:
         self.prompts: list[bytes | None] = []
-        self.size = 0
+        self._size = 0
         self._problems: dict[int, Problem] = {}
         self._files: dict[int, list[FileRef]] = {}
         self._distinct_files: dict[str, FileRef] = {}
         self._carried: list[pa.Table] = []
         self._keys: list[str] = []
         self._digests: list[bytes] = []
+        self._inputs: list[bytes] = []
 
-    def fill(self, block: Block, start: int) -> int:
+    def fill(self, block: Block, start: int, carried_sizes: list[int]) -> int:
         """Take the block's rows from `start` until the chunk is full, and return where that was."""
-        prompts, before = self.prompts, len(self.prompts)
-        for rendered in block.rendered:
+        prompts, before, size = self.prompts, len(self.prompts), self._size
+        sizes = carried_sizes[start : start + CHUNK_ROWS - before]
+        for carried_size, rendered in zip(sizes, block.rendered, strict=False):
             if isinstance(rendered, bytes):
                 prompts.append(rendered)
-                self.size += len(rendered)
+                size += carried_size + len(rendered)
             else:
-                self._add_unusual(rendered)
-            if self.size >= CHUNK_BYTES or len(prompts) >= CHUNK_ROWS:
+                size += carried_size + self._add_unusual(rendered)
+            if size >= CHUNK_BYTES:
                 break
+        self._size = size
         end = start + len(prompts) - before
         self._carried.append(block.carried[start:end])
         self._keys += block.keys[start:end]
         self._digests += block.digests[start:end]
+        self._inputs += block.inputs[start:end]
         return end
 
     @property
     def full(self) -> bool:
-        return self.size >= CHUNK_BYTES or len(self.prompts) >= CHUNK_ROWS
+        return self._size >= CHUNK_BYTES or len(self.prompts) >= CHUNK_ROWS
 
-    def _add_unusual(self, rendered: WithFiles | Problem) -> None:
+    def _add_unusual(self, rendered: WithFiles | Problem) -> int:
+        """Add a row that has files or a problem, and return the bytes that it adds."""
         index = len(self.prompts)
         if isinstance(rendered, Problem):
             self._problems[index] = rendered
             self.prompts.append(None)
-            return
+            return 0
         self.prompts.append(rendered.prompt)
         new = [file for file in rendered.files if file.sha256 not in self._distinct_files]
         self._distinct_files |= {file.sha256: file for file in new}
         self._files[index] = [self._distinct_files[file.sha256] for file in rendered.files]
-        self.size += len(rendered.prompt) + sum(file.size for file in new)
+        return len(rendered.prompt) + sum(file.size for file in new)
 
     def chunk(self, occurrences: Occurrences | None) -> RowChunk:
         carried, keys = pa.concat_tables(self._carried), self._keys
         if occurrences:
             keys = occurrences.keys(self._digests or [digest(prompt or b"") for prompt in self.prompts])
             carried = carried.set_column(0, carried.field(0), pa.array(keys, carried.field(0).type))
-        return RowChunk(carried.combine_chunks(), keys, self.prompts, self._problems, self._files)
+        return RowChunk(
+            carried.combine_chunks(), keys, self.prompts, self._inputs, self._problems, self._files
+        )
 
 
-def in_chunks(blocks: Iterator[Block], occurrences: Occurrences | None) -> Iterator[RowChunk]:
-    pending = _Pending()
+def in_chunks(blocks: Iterator[Block], schema: pa.Schema, *, make_keys: bool) -> Iterator[RowChunk]:
+    """With no rows at all, one empty chunk says what the carried columns are."""
+    occurrences = Occurrences() if make_keys else None
+    pending, any_rows = _Pending(), False
     for block in blocks:
+        sizes = np.sum([cell_sizes(column) for column in block.carried.columns], axis=0).tolist()
         taken = 0
-        while taken < block.carried.num_rows:
-            taken = pending.fill(block, taken)
+        while taken < len(sizes):
+            any_rows = True
+            taken = pending.fill(block, taken, sizes)
             if pending.full:
                 yield pending.chunk(occurrences)
                 pending = _Pending()
     if pending.prompts:
         yield pending.chunk(occurrences)
+    if not any_rows:
+        yield RowChunk(schema.empty_table(), [], [], [], {}, {})

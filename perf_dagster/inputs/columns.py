@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from perf_dagster.inputs.cells import plain
 
@@ -27,6 +29,28 @@ def values_of(column: Column) -> list[Any]:
         # By way of its shortest digits, a float32 0.1 stays 0.1.
         column = column.cast(as_digits).cast(_replacing(kind, pa.types.is_float32, pa.float64()))
     return list(map(plain, column.to_pylist(maps_as_pydicts="lossy")))
+
+
+def cell_sizes(column: Any) -> NDArray[np.int64]:
+    """About how many bytes each cell of an Arrow column takes. It depends on the values alone."""
+    import pyarrow.compute as pc
+
+    if isinstance(column, pa.ChunkedArray):
+        return np.concatenate([np.zeros(0, np.int64), *map(cell_sizes, column.chunks)])
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return cell_sizes(column.storage)
+    if pa.types.is_map(kind):
+        return cell_sizes(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    sizes = np.full(len(column), 8, np.int64)
+    if pa.types.is_struct(kind):
+        sizes += sum(map(cell_sizes, column.flatten()))
+    elif hasattr(column, "flatten"):  # every kind of list
+        ends = pc.list_value_length(column).fill_null(0).to_numpy().cumsum()
+        sizes += np.diff(np.append(0, cell_sizes(column.flatten()).cumsum())[np.append(0, ends)])
+    elif "string" in str(kind) or "binary" in str(kind):
+        sizes += pc.binary_length(decoded(column)).fill_null(0).to_numpy()
+    return sizes
 
 
 def decoded(column: Any) -> Any:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from perf_dagster.inputs.columns import Column, values_of
+from perf_dagster.inputs.digests import column_entries, file_entries, row_digest
 from perf_dagster.inputs.errors import RowError
-from perf_dagster.inputs.messages import Rendered, encode_prompt
+from perf_dagster.inputs.messages import Rendered, WithFiles, encode_prompt
 from perf_dagster.inputs.names import ColumnNames
 from perf_dagster.records import BatchError
 
@@ -26,6 +27,7 @@ class _Values(dict[str, list[Any]]):
         self.names = names
         self._columns = columns
         self._absent: dict[str, str] = {}
+        self.entries: dict[str, list[bytes]] = {}  # for the digests of the rows' inputs
 
     def __missing__(self, name: str) -> list[Any]:
         if name in self._absent:
@@ -38,18 +40,22 @@ class _Values(dict[str, list[Any]]):
             self._absent[name] = str(error)
             raise _NoColumn(str(error)) from None
         values = self[name] = values_of(self._columns[position])
+        self.entries[name] = column_entries(str(name), values)  # before a function can alter a cell
         return values
 
 
 class _Row(Mapping[str, Any]):
-    __slots__ = ("_index", "_values")
+    __slots__ = ("_entries", "_index", "_values")
 
-    def __init__(self, values: _Values, index: int) -> None:
+    def __init__(self, values: _Values, index: int, entries: list[bytes]) -> None:
+        self._entries = entries
         self._values = values
         self._index = index
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name][self._index]
+        value = self._values[name][self._index]
+        self._entries.append(self._values.entries[name][self._index])
+        return value
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values.names.names)
@@ -62,14 +68,25 @@ class _Row(Mapping[str, Any]):
 
 
 def render_with(
-    function: PromptFunction, names: ColumnNames, columns: Mapping[int, Column], rows: int
+    function: PromptFunction,
+    names: ColumnNames,
+    columns: Mapping[int, Column],
+    rows: int,
+    inputs: list[bytes],
 ) -> Iterator[Rendered]:
+    """Each row's prompt. The digest of what the function read for it is added to `inputs`."""
     values = _Values(names, columns)
     for index in range(rows):
+        entries: list[bytes] = []
+        rendered: Rendered
         try:
-            yield encode_prompt(_call(function, _Row(values, index)))
+            rendered = encode_prompt(_call(function, _Row(values, index, entries)))
         except RowError as error:
-            yield error.problem
+            rendered = error.problem
+        if isinstance(rendered, WithFiles):
+            entries += file_entries(rendered.files)
+        inputs.append(row_digest(entries))
+        yield rendered
 
 
 def _call(function: PromptFunction, row: _Row) -> object:

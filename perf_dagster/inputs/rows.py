@@ -9,7 +9,7 @@ from perf_dagster.inputs.carried import Carrier, ColumnType
 from perf_dagster.inputs.chunks import Block, RowChunk, in_chunks
 from perf_dagster.inputs.columns import Column, values_of
 from perf_dagster.inputs.function import render_with
-from perf_dagster.inputs.keys import Occurrences, check_exact, keys_of
+from perf_dagster.inputs.keys import check_exact, keys_of
 from perf_dagster.inputs.names import ColumnNames, fold, listed
 from perf_dagster.inputs.sources import Part, open_source
 from perf_dagster.inputs.spec import MADE_KEY, USAGE_COLUMNS, RowSpec
@@ -18,7 +18,10 @@ from perf_dagster.records import BatchError
 
 
 def read_rows(source: object, spec: RowSpec) -> Iterator[RowChunk]:
-    """The source's rows in order, in chunks whose boundaries depend on the rows alone."""
+    """The source's rows in order, in chunks whose boundaries depend on the rows alone.
+
+    A source that has the columns but no rows gives one empty chunk.
+    """
     all_columns = spec.keep is True or spec.prompt_columns is None
     parts = open_source(source, spec.named_columns, all_columns=all_columns)
     kept = _kept_columns(parts, spec)
@@ -32,7 +35,7 @@ def read_rows(source: object, spec: RowSpec) -> Iterator[RowChunk]:
             types.setdefault(name, []).append(part.table.column_type(positions[name]))
     carrier = Carrier(types)
     blocks = (block for part in parts for block in _blocks(part, spec, carried, carrier))
-    yield from in_chunks(blocks, None if spec.source_key else Occurrences())
+    yield from in_chunks(blocks, carrier.schema, make_keys=not spec.source_key)
 
 
 def _positions(part: Part, wanted: Sequence[str]) -> dict[str, int]:
@@ -73,17 +76,19 @@ def _blocks(part: Part, spec: RowSpec, carried: Sequence[str], carrier: Carrier)
         rows = len(block[0])
         keys: list[str] = []
         digests: list[bytes] = []
+        inputs: list[bytes] = []
         if spec.source_key:
             keys = _keys({name: columns[name] for name in spec.source_key}, _locator(part, rows_before))
         if isinstance(spec.prompt, Template):
             values = {name: values_of(columns[name]) for name in spec.prompt.columns}
             rendered = spec.prompt.render(values)
+            inputs = spec.prompt.inputs(values)
             digests = [] if spec.source_key else spec.prompt.digests(values)
         else:
-            rendered = render_with(spec.prompt, names, by_position, rows)
+            rendered = render_with(spec.prompt, names, by_position, rows, inputs)
         if not spec.source_key:
             columns[MADE_KEY] = pa.nulls(rows)  # filled in when the chunk is cut
-        yield Block(carrier.table(columns), keys, digests, rendered)
+        yield Block(carrier.table(columns), keys, digests, inputs, rendered)
         rows_before += rows
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from perf_dagster.inputs.files import matching_files, read_file
 from perf_dagster.inputs.names import fold
-from perf_dagster.inputs.tables import ArrowTable, PandasTable, PolarsTable, Table
+from perf_dagster.inputs.tables import ArrowTable, PandasTable, PolarsTable, StreamTable, Table
 from perf_dagster.records import BatchError
 
 
@@ -20,7 +20,7 @@ class Part(NamedTuple):
 
 
 def open_source(source: object, named: Sequence[str], *, all_columns: bool) -> list[Part]:
-    """The parts that have rows. `named` are the columns that the batch names."""
+    """The parts that have rows, or else one that has columns. `named` are those that the batch names."""
     needed = None if all_columns else named
     if isinstance(source, os.PathLike):
         parts = [Part(str(path), read_file(path, named)) for path in matching_files(source)]
@@ -29,10 +29,13 @@ def open_source(source: object, named: Sequence[str], *, all_columns: bool) -> l
         parts = [Part(label, _open_table(table, label, needed)) for label, table in labelled.items()]
     else:
         parts = [Part("the source", _open_table(source, "the source", needed))]
-    parts = [part for part in parts if part.table.rows]
-    if not parts:
-        raise BatchError("The source is empty: it has no rows. Check the asset or the file that feeds it.")
-    return parts
+    if filled := [part for part in parts if not part.table.is_empty]:
+        return filled
+    if with_columns := [part for part in parts if part.table.names]:
+        return with_columns[:1]
+    raise BatchError(
+        "The source is empty: it has no rows and no columns. Check the asset or file that feeds it."
+    )
 
 
 def _open_table(table: Any, label: str, needed: Sequence[str] | None) -> Table:
@@ -45,9 +48,11 @@ def _open_table(table: Any, label: str, needed: Sequence[str] | None) -> Table:
             table = _collect(table, needed, polars)
         if isinstance(table, polars.DataFrame):
             return PolarsTable(table)
+    if hasattr(table, "__arrow_c_stream__"):
+        return StreamTable(table, label)
     raise BatchError(
         f"Cannot read {label}, which is of type {type(table).__name__}. Give a pandas, Polars or Arrow "
-        "table, a mapping of partition keys to such tables, or a pathlib.Path to a file."
+        "table, an Arrow stream, a mapping of partition keys to such tables, or a pathlib.Path to a file."
     )
 
 

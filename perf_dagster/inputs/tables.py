@@ -1,6 +1,7 @@
 """One table of a source, whichever library holds it, read a block of rows at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 from perf_dagster.inputs import objects
 from perf_dagster.inputs.carried import ColumnType, origin_of
 from perf_dagster.inputs.columns import Column, storable
+from perf_dagster.records import BatchError
 
 BLOCK_ROWS = 2_000
 BLOCK_BYTES = 8_000_000
@@ -19,7 +21,7 @@ class Table(Protocol):
     """Columns are asked for by position, since names can repeat."""
 
     names: Sequence[str]
-    rows: int
+    is_empty: bool
 
     def column_type(self, position: int) -> ColumnType: ...
 
@@ -41,6 +43,7 @@ class ArrowTable:
         self._table = table
         self.names: Sequence[str] = table.column_names
         self.rows: int = table.num_rows
+        self.is_empty = not self.rows
 
     def column_type(self, position: int) -> ColumnType:
         column = self._table.column(position)
@@ -53,6 +56,37 @@ class ArrowTable:
         return _in_blocks(columns, self.rows, max(block_rows(self.rows, size), 64))
 
 
+class StreamTable:
+    """An Arrow stream. It can be read once, and only one of its batches is held at a time."""
+
+    def __init__(self, stream: Any, label: str) -> None:
+        self._label = label
+        with self._reading():
+            is_reader = isinstance(stream, pa.RecordBatchReader)
+            reader = stream if is_reader else pa.RecordBatchReader.from_stream(stream)
+            self._batches = (batch for batch in reader if batch.num_rows)
+            self._next = next(self._batches, None)
+        self._schema = reader.schema
+        self.names: Sequence[str] = reader.schema.names
+        self.is_empty = self._next is None
+
+    def column_type(self, position: int) -> ColumnType:
+        return ColumnType(storable(self._schema.field(position).type))
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
+        while self._next is not None:
+            yield from ArrowTable(pa.Table.from_batches([self._next])).blocks(positions)
+            with self._reading():
+                self._next = next(self._batches, None)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            raise BatchError(f"Cannot read {self._label} as a stream of Arrow rows: {error}") from error
+
+
 class ObjectTable:
     """Columns of Python values, as JSON and workbooks give them."""
 
@@ -60,6 +94,7 @@ class ObjectTable:
         self._columns = columns
         self.names = names
         self.rows = len(columns[0]) if columns else 0
+        self.is_empty = not self.rows
 
     def column_type(self, position: int) -> ColumnType:
         return ColumnType(objects.arrow_type(self._columns[position], one_number_type=True))
@@ -79,6 +114,7 @@ class PandasTable:
         self._columns = [*levels.values(), *(column for _, column in frame.items())]
         self.names: Sequence[str] = [*levels, *names]
         self.rows = len(frame)
+        self.is_empty = not self.rows
 
     def column_type(self, position: int) -> ColumnType:
         column = self._columns[position]
@@ -122,6 +158,7 @@ class PolarsTable:
         self._columns = frame.get_columns()
         self.names: Sequence[str] = frame.columns
         self.rows: int = frame.height
+        self.is_empty = not self.rows
 
     def column_type(self, position: int) -> ColumnType:
         column = self._columns[position]

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from perf_dagster.inputs.attachments import Attachment
+from perf_dagster.inputs.attachments import attachments_in
 from perf_dagster.inputs.cells import spell
+from perf_dagster.inputs.digests import cell_identity, column_entries, row_digests
 from perf_dagster.inputs.errors import RowError
 from perf_dagster.inputs.keys import digest
 from perf_dagster.inputs.messages import Rendered, encode_prompt, encode_text
 from perf_dagster.inputs.names import fold, listed
-from perf_dagster.records import BatchError, LinkPart, Problem
+from perf_dagster.records import BatchError, Problem
 
 _ALWAYS_TEXT = {str, int, float, bool, Decimal, dt.date, dt.datetime, type(None)}
 _BRACES_HINT = "For a literal brace, as in a JSON example, write {{ or }}."
@@ -95,7 +96,7 @@ class Template:
     def _render_row(self, cells: tuple[Any, ...]) -> Rendered:
         if all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells):
             return self._blank
-        if any(map(_attachments, cells)):
+        if any(map(attachments_in, cells)):
             return encode_prompt(self._parts(cells))
         return encode_text(self._pattern % tuple(map(_Field.text, self._fields, cells)))
 
@@ -107,35 +108,22 @@ class Template:
                 filled.append(piece)
             else:
                 cell = next(remaining)
-                filled += _attachments(cell) or [piece.text(cell)]
+                filled += attachments_in(cell) or [piece.text(cell)]
         parts: list[Any] = []
         for is_text, run in groupby(filled, key=lambda each: isinstance(each, str)):
             pieces = list(run)
             parts += ["".join(pieces)] if is_text else pieces
         return parts
 
+    def inputs(self, values: Mapping[str, list[Any]]) -> list[bytes]:
+        distinct = {fold(name): name for name in sorted(self.columns)}.values()
+        return row_digests([column_entries(name, values[name]) for name in distinct])
+
     def digests(self, values: Mapping[str, list[Any]]) -> list[bytes]:
-        """A hash of each row's field values, whatever the template's wording, order and formats."""
+        """What each row's key is made from: its field values, whatever the template's wording."""
         by_name = {fold(name): values[name] for name in sorted(self.columns)}
-        columns = [map(_identify, by_name[name]) for name in sorted(by_name)]
+        columns = [map(cell_identity, by_name[name]) for name in sorted(by_name)]
         return [digest(msgspec.msgpack.encode(cells)) for cells in zip(*columns, strict=True)]
-
-
-def _attachments(cell: Any) -> list[Attachment]:
-    if isinstance(cell, list | tuple) and all(isinstance(item, Attachment) for item in cell):
-        return list(cell)
-    return [cell] if isinstance(cell, Attachment) else []
-
-
-def _identify(cell: Any) -> bytes | list[str] | None:
-    if type(cell) is str:
-        return cell.encode(errors="surrogatepass")
-    try:
-        if parts := [each.resolve()[0] for each in _attachments(cell)]:
-            return [ascii(part.url) if isinstance(part, LinkPart) else part.sha256 for part in parts]
-        return spell(cell).encode(errors="surrogatepass")
-    except RowError:
-        return None  # the row fails when it is rendered
 
 
 def _parse(text: str) -> Iterator[str | _Field]:

@@ -14,6 +14,7 @@ class Read:
     def __init__(self, source, prompt="{text}", key=None, keep=()):
         self.chunks = list(read_rows(source, RowSpec(key=key, prompt=prompt, keep=keep)))
         self.keys = [key for chunk in self.chunks for key in chunk.keys]
+        self.inputs = [digest for chunk in self.chunks for digest in chunk.inputs]
         self.messages = [prompt and json.loads(prompt) for chunk in self.chunks for prompt in chunk.prompts]
         self.contents = [messages and messages[-1]["content"] for messages in self.messages]
         self.problems = self.chunks[0].problems

@@ -77,6 +77,9 @@ def test_csv_as_people_save_it(name, save):
         ('text\nhello, world\n"a, ""b"""\nc;d\n', ["hello, world", 'a, "b"', "c;d"]),
         ("Title\ntext\na, b\nc, d\n", ["a, b", "c, d"]),
         ("text\ntext\n", ["text"]),
+        ("id,text", []),
+        ("id,text\n\n,\n", []),
+        ("id,text\n\n", []),
         ('id,text\n1,5" disk\n2,6" disk\n', ['5" disk', '6" disk']),
         ('id\ttext\n1\t"Hi" she said\n2\t"unclosed\n3\tc\n', ['"Hi" she said', '"unclosed', "c"]),
         ('id, text\n1, a\n2, "b, c"\n3,"d, e"\n4,  f\n5,\n', ["a", "b, c", "d, e", " f", None]),
@@ -109,9 +112,6 @@ def test_odd_files_with_one_reading(content, contents, save):
         ("id,text\n1,a\n".encode("utf-16-le"), "Save it as UTF-8"),
         (b"id,text\n1,\x81\x8d\n", "Save it as UTF-8"),
         ("", "empty"),
-        ("id,text", "empty"),
-        ("id,text\n\n,\n", "empty"),
-        ("id,text\n\n", "empty"),
     ],
 )
 def test_an_ambiguous_or_broken_file_names_the_cause(content, message, save):

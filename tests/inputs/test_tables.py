@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from perf_dagster.inputs import Image, chunks
+from perf_dagster.inputs import Image, RowSpec, chunks, read_rows
 from perf_dagster.records import BatchError
 from tests.inputs.reading import PNG, Read
 
@@ -114,7 +114,8 @@ def test_an_exact_name_wins():
         (pl.LazyFrame({"texts": ["a"], "b": [1]}), "Its columns are 'texts', 'b'"),
         (pd.DataFrame({"Text": ["a"], "TEXT": ["b"]}), "ambiguous.*'Text', 'TEXT'"),
         (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "ambiguous"),
-        (pd.DataFrame({"text": []}), "empty"),
+        (pd.DataFrame({"texts": []}), "no column 'text'"),
+        (pa.chunked_array([["a"]]), "as a stream of Arrow rows"),
         (pd.DataFrame(), "empty"),
         ({}, "empty"),
         ({"a": pa.table({"text": ["a"]}), "b": pa.table({"x": [1]})}, "no column 'text' in partition 'b'"),
@@ -166,7 +167,7 @@ def test_chunk_boundaries_depend_only_on_the_rows(tmp_path, monkeypatch):
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=777)
     sources = [table, table.to_pandas(), tmp_path / "a.parquet", {"a": table[:10], "b": table[10:]}]
     first, *others = [Read(source, keep="n") for source in sources]
-    assert [len(chunk.keys) for chunk in first.chunks] == [3000, 2302, 1540, 158]
+    assert [len(chunk.keys) for chunk in first.chunks] == [3000, 2050, 1371, 579]
     assert len(set(first.keys)) == 7000
     assert [chunk.carried["n"][i].as_py() for chunk in first.chunks for i in chunk.problems] == [
         *range(999, 7000, 1000)
@@ -180,3 +181,35 @@ def test_files_count_toward_a_chunk_once(monkeypatch):
     distinct = Read(frame, lambda row: Image(PNG + bytes([row["n"]]) * 6000))
     assert [list(chunk.files) for chunk in distinct.chunks] == [[0, 1], [0, 1]]
     assert len(Read(frame, lambda row: Image(PNG + bytes(6000))).chunks) == 1
+
+
+@pytest.mark.parametrize("convert", [lambda t: t, pa.Table.to_pandas, pl.from_arrow, pa.Table.to_reader])
+@pytest.mark.parametrize("key", ["id", None])
+def test_a_source_with_no_rows_gives_the_columns_of_one_with_rows(convert, key):
+    table = pa.table({"id": [1], "text": ["a"], "score": [0.5]})
+    (empty,) = Read(convert(table[:0]), key=key, keep=True).chunks
+    assert (empty.keys, empty.prompts, empty.inputs, len(empty.carried)) == ([], [], [], 0)
+    assert empty.carried.schema == Read(convert(table), key=key, keep=True).chunks[0].carried.schema
+
+
+def test_an_arrow_stream_is_read_once_and_a_batch_at_a_time(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 10)
+    table = pa.table({"id": range(100), "text": list(map(str, range(100)))})
+    batches = [table.to_batches()[0][:0], *table.to_batches(10)]
+
+    class Stream:
+        def __arrow_c_stream__(self, requested_schema=None):
+            taken = (batches.pop(0) for _ in range(11))
+            return pa.RecordBatchReader.from_batches(table.schema, taken).__arrow_c_stream__()
+
+    read = read_rows(Stream(), RowSpec(key="id", prompt="{text}"))
+    first = next(read)
+    assert len(batches) == 9
+    assert [first, *read] == Read(table, key="id").chunks
+
+
+@pytest.mark.parametrize("cell", ["x" * 1000, ["x" * 500] * 2, {"a": {"b": [b"x" * 1000]}}, [0.5] * 125])
+def test_kept_columns_count_toward_a_chunk(cell, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 10_000)
+    read = Read(pa.table({"text": ["a"] * 30, "wide": [cell] * 30}), keep="wide")
+    assert [len(chunk.keys) for chunk in read.chunks] == [10, 10, 10]

@@ -56,7 +56,11 @@ def read_delimited(path: Path, named: Sequence[str]) -> ArrowTable:
     delimiter = layout.delimiter if len(layout.names) > 1 else _NO_DELIMITER
     start = layout.ends[layout.header.row]
     if _LINE.match(text, start) is None:
-        return ArrowTable(pa.table({}))
+        return ArrowTable(
+            _tidied(
+                pa.table([pa.array([], pa.large_string())] * len(layout.names), layout.names), layout.names
+            )
+        )
     if len(layout.names) > 1 and all(name.startswith(" ") for name in layout.names[1:]):
         text = text[: start - 1] + _without_padding(text[start - 1 :], delimiter)
     quoted = _uses_quotes(path, text, start, delimiter)

@@ -19,7 +19,7 @@ class ParquetTable:
         self._path = path
         with self._open() as file:  # not kept open: a glob can match thousands of files
             self._fields = [field for field in file.schema_arrow if not _is_unnamed_index(field.name)]
-            self.rows: int = file.metadata.num_rows
+            self.is_empty = not file.metadata.num_rows
         self.names: Sequence[str] = [field.name for field in self._fields]
 
     def column_type(self, position: int) -> ColumnType:
