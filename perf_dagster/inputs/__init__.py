@@ -5,13 +5,14 @@ from perf_dagster.inputs.carried import carried_names, for_parquet, to_frame
 from perf_dagster.inputs.chunks import RowChunk
 from perf_dagster.inputs.digests import same_inputs
 from perf_dagster.inputs.keys import canonical_key
-from perf_dagster.inputs.paths import is_path, is_remote, resolve_path, shown_path
+from perf_dagster.inputs.paths import Location, is_path, resolve_path, shown_path
 from perf_dagster.inputs.rows import read_rows
 from perf_dagster.inputs.spec import RowSpec
 
 __all__ = [
     "FileRef",
     "Image",
+    "Location",
     "Pdf",
     "RowChunk",
     "RowSpec",
@@ -19,7 +20,6 @@ __all__ = [
     "carried_names",
     "for_parquet",
     "is_path",
-    "is_remote",
     "read_rows",
     "resolve_path",
     "same_inputs",
