@@ -1,34 +1,47 @@
 """The resource that carries the store."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
+from perf_dagster.assets.secrets import Masker, ResourceWithSecrets
 from perf_dagster.policy import RetryBudget
+from perf_dagster.wire.urls import MASK
 
 if TYPE_CHECKING:
     from perf_dagster.store import IdempotencyStore, RetryLedger, Store
 
 DEFAULT_STORE_URL = "sqlite:///.perf_dagster/store.db"
 
-SECRET: dict[str, Any] = {"dagster__is_secret": True}
+
+def _masked_store_url(url: str) -> str:
+    """A password may hold any character, so nothing after a server's scheme is known to be safe."""
+    if url.startswith("sqlite:///"):
+        return url
+    return f"postgresql://{MASK}" if url.startswith("postgres") else MASK
 
 
-class BatchResource(dg.ConfigurableResource["BatchResource"]):
+class BatchResource(ResourceWithSecrets):
     """Where answers, plans and retry ledgers are kept. Bind it to the resource key `batch`."""
+
+    secret_fields: ClassVar[Mapping[str, Masker]] = {"store_url": _masked_store_url}
 
     store_url: str = Field(
         default=DEFAULT_STORE_URL,
         description="sqlite:///path for one machine, or postgresql://... for several.",
         repr=False,
-        json_schema_extra=SECRET,
     )
 
     _store: "Store | None" = PrivateAttr(default=None)
     _open: ExitStack = PrivateAttr(default_factory=ExitStack)
+
+    def url(self) -> str:
+        """`store_url`, read from its variable if it names one. It may hold a password."""
+        return self.resolved().store_url
 
     def idempotency_store(self, name: str, window: timedelta | None = None) -> "IdempotencyStore":
         """A durable record of done work for your own assets. Results expire after `window`, if given."""
@@ -48,5 +61,5 @@ class BatchResource(dg.ConfigurableResource["BatchResource"]):
         from perf_dagster.store import Store
 
         if self._store is None:
-            self._store = self._open.enter_context(Store(self.store_url))
+            self._store = self._open.enter_context(Store(self.url()))
         return self._store

@@ -5,7 +5,7 @@ from perf_dagster.wire.builder import RequestBuilder
 from perf_dagster.wire.caller import Caller
 from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import CallError
-from perf_dagster.wire.format import Request, WireFormat
+from perf_dagster.wire.format import Request, Signer, WireFormat
 from perf_dagster.wire.formats import (
     ANTHROPIC_MESSAGES,
     FORMATS,
@@ -16,6 +16,7 @@ from perf_dagster.wire.formats import (
 from perf_dagster.wire.params import CAP_PARAMS
 from perf_dagster.wire.pricer import Pricer
 from perf_dagster.wire.schemas import canonical_schema
+from perf_dagster.wire.server import Server
 
 __all__ = [
     "ANTHROPIC_MESSAGES",
@@ -34,6 +35,8 @@ __all__ = [
     "Pricer",
     "Request",
     "RequestBuilder",
+    "Server",
+    "Signer",
     "WireFormat",
     "batch_client",
     "canonical_schema",

@@ -21,7 +21,7 @@ class Caller:
     def __init__(self, endpoint: Endpoint, spec: RequestSpec, *, max_connections: int) -> None:
         self.builder = RequestBuilder(endpoint, spec)
         self._format = endpoint.format
-        self._url = endpoint.url(endpoint.format.path)
+        self._url = endpoint.format.url(endpoint, spec)
         self._connection = Connection(endpoint, spec, max_connections)
         self._limits: StatedLimits | None = None
         self._limits_due = 0.0

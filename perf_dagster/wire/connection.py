@@ -9,12 +9,13 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from perf_dagster.records import Fault, FaultKind, RequestSpec
-from perf_dagster.wire.endpoint import Endpoint, check_header_value
+from perf_dagster.records import BatchError, Fault, FaultKind, RequestSpec
+from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import CallError
 from perf_dagster.wire.headers import retry_after_s
 from perf_dagster.wire.http import Answer, HttpClient, StatusError, Upload
 from perf_dagster.wire.redaction import redact
+from perf_dagster.wire.server import check_header_value
 
 TOKEN_LIFETIME_S = 240.0  # identity libraries renew a token five minutes before it expires
 
@@ -28,6 +29,7 @@ class Connection:
         )
         key = endpoint.api_key
         self._get_token = key if callable(key) else None
+        self._signer = endpoint.format.signer(endpoint)
         self._headers = self._headers_with(None if callable(key) else key)
         self._expires = -math.inf if callable(key) else math.inf
         self._tokens: deque[str] = deque(maxlen=16)
@@ -41,6 +43,8 @@ class Connection:
         if time.monotonic() >= self._expires:
             await self._refresh()
         headers = self._headers
+        if self._signer:
+            return await self._http.send(method, url, await self._signed(method, url, body), body)
         answer = await self._http.send(method, url, headers, body)
         if answer.status == 401 and self._get_token:
             if headers is self._headers:  # else another call has already replaced the token
@@ -53,7 +57,7 @@ class Connection:
         if self._get_token:
             await self._refresh()
         try:
-            async with aclosing(self._http.download(url, self._headers)) as chunks:
+            async with aclosing(self._http.download(url, await self._signed("GET", url, None))) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except StatusError as error:
@@ -78,6 +82,23 @@ class Connection:
         return {
             name.lower(): value.strip() for name, value in [*ours.items(), *self._endpoint.headers.items()]
         }
+
+    async def _signed(self, method: str, url: str, body: bytes | Upload | None) -> dict[str, str]:
+        if self._signer is None:
+            return self._headers
+        content = body.content if isinstance(body, Upload) else body or b""
+        try:
+            added = await asyncio.to_thread(self._signer, method, url, self._headers, content)
+        except Exception as error:
+            # As with a token: the text may hold a secret, and what has worked may be down for a moment.
+            kind = FaultKind.UNREACHABLE if self._tokens else FaultKind.FATAL
+            message = (
+                str(error) if isinstance(error, BatchError) else f"Signing raised {type(error).__name__}."
+            )
+            raise CallError(Fault(kind, "no_token", message)) from None
+        secrets = {value.rpartition(" ")[2] for value in added.values()}  # also the token of "Bearer token"
+        self._tokens.extend(secrets.difference(self._tokens))
+        return self._headers | {name.lower(): value for name, value in added.items()}
 
     async def _refresh(self) -> None:
         """All who need a token at one time share one call for it, and its failure."""

@@ -1,89 +1,21 @@
-"""Where requests go, and with which credentials."""
+"""A server, with the format that it is spoken to in."""
 
-import math
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
-from urllib.parse import SplitResult, urlencode, urlsplit
+from dataclasses import dataclass
 
 from perf_dagster.records import BatchError
-
-if TYPE_CHECKING:
-    from perf_dagster.wire.format import WireFormat
-
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[\t -~]*")
+from perf_dagster.wire.format import WireFormat
+from perf_dagster.wire.server import Server
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Endpoint:
-    format: "WireFormat"
-    base_url: str  # as the provider's SDK takes it; may carry a query string
-    api_key: str | Callable[[], str] | None = None  # a callable gives tokens that need refreshing
-    headers: Mapping[str, str] = field(default_factory=dict)
-    timeout_s: float = 600
-    endpoint_id: str | None = None
-    schema_in_prompt: bool = False
-    # (model, field) for each field of our own adding that this server has refused by name.
-    refused: set[tuple[str, str]] = field(default_factory=set, init=False, compare=False)
+class Endpoint(Server):
+    format: WireFormat
 
     def __post_init__(self) -> None:
-        if self.parts.path.rstrip("/").endswith(self.format.path):
+        path = self.parts.path.rstrip("/")
+        if self.format.path and path.endswith(self.format.path):
             raise BatchError(f"base_url must not end in {self.format.path}, which is added to it.")
-        if not 0 < self.timeout_s < math.inf:
-            raise BatchError(f"timeout_s must be a positive number of seconds, not {self.timeout_s}.")
-        if isinstance(self.api_key, str):
-            check_header_value("api_key", self.api_key)
-        for name, value in self.headers.items():
-            if not _HEADER_NAME.fullmatch(name):
-                raise BatchError("A name in headers has a space, a colon or another character HTTP forbids.")
-            check_header_value(f"The header {name}", value)
+        super().__post_init__()
 
     def __repr__(self) -> str:
-        return f"Endpoint({self.format.name}, {self.identity})"
-
-    @cached_property
-    def parts(self) -> SplitResult:
-        # The message never quotes the URL, which may hold a password.
-        url = self.base_url.strip()
-        try:
-            parts = urlsplit(url)
-            if parts.scheme in _DEFAULT_PORTS and parts.hostname and parts.port != 0 and " " not in url:
-                return parts
-        except ValueError:
-            pass
-        raise BatchError(
-            "base_url must be an http:// or https:// URL with a host and no spaces, "
-            "such as http://localhost:8000/v1."
-        )
-
-    @cached_property
-    def address(self) -> str:
-        """The base URL in one spelling, without credentials or query string."""
-        parts = self.parts
-        host = parts.hostname or ""
-        host = f"[{host}]" if ":" in host else host
-        port = "" if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{parts.port}"
-        return f"{parts.scheme}://{host}{port}{parts.path.rstrip('/')}"
-
-    @property
-    def identity(self) -> str:
-        """Hashed into fingerprints: changing how it is made would make users buy every answer again."""
-        return self.endpoint_id or self.address
-
-    def is_at(self, *domains: str) -> bool:
-        return f".{self.parts.hostname}".endswith(tuple(f".{domain}" for domain in domains))
-
-    def url(self, path: str, query: Mapping[str, str | int] | None = None) -> str:
-        parts = self.parts
-        queries = "&".join(filter(None, [parts.query, urlencode(query or {})]))
-        return parts._replace(path=parts.path.rstrip("/") + path, query=queries, fragment="").geturl()
-
-
-def check_header_value(what: str, value: object) -> None:
-    # Space around a value is dropped when it is sent: a key read from a file often ends in a newline.
-    if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value.strip()):
-        raise BatchError(f"{what} must be one line of ASCII text. Check how it was copied.")
+        return f"Endpoint({self.format.name}, {self.label})"

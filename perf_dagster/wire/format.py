@@ -1,14 +1,18 @@
 """The interface for adding a provider."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from perf_dagster.records import Fault, Message, Reply, RequestSpec
 from perf_dagster.wire import faults
-from perf_dagster.wire.endpoint import Endpoint
+from perf_dagster.wire.server import Server
+
+# Takes a request's method, URL, headers and body, and returns the headers to add. It is called in a
+# thread, so it may wait for fresh credentials. A BatchError from it stops the job in its own words.
+Signer = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
 
 
 class Request(Struct, kw_only=True):
@@ -31,7 +35,7 @@ class WireFormat(ABC):
     """
 
     name: str  # stored beside each answer, to find the format that reads it: never change it
-    path: str  # added to the base URL
+    path = ""  # added to the base URL, unless `url` is overridden
     max_rows = 1
     max_bytes = 250_000  # of prompts, in a request of many rows
     generates = True  # false if there are no output tokens, and so no cap
@@ -42,12 +46,12 @@ class WireFormat(ABC):
     # nothing else there. Such bodies are then cut from a template, without calling `body`.
     copies_text = False
 
-    def settings(self, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+    def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         """The fields that all requests share, less the cap. Called once; may raise BatchError."""
         return {"model": spec.model, **spec.params}
 
     @abstractmethod
-    def body(self, request: Request, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+    def body(self, request: Request, server: Server, spec: RequestSpec) -> dict[str, Any]:
         """The fields that carry the rows. Raises BatchError for a row that cannot be carried."""
 
     @abstractmethod
@@ -62,18 +66,26 @@ class WireFormat(ABC):
         """What an error status means for the job. Must not raise, whatever the body."""
         return faults.classify(status, body)
 
-    def headers(self, endpoint: Endpoint, spec: RequestSpec, key: str | None) -> dict[str, str]:
+    def url(self, server: Server, spec: RequestSpec) -> str:
+        """Where a live call goes."""
+        return server.url(self.path)
+
+    def signer(self, server: Server) -> Signer | None:
+        """For credentials that depend on the request, or that a cloud's own library keeps fresh."""
+        return None
+
+    def headers(self, server: Server, spec: RequestSpec, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
 
     def default_cap(self, spec: RequestSpec) -> int | None:
         """The output cap to send when the user set none, for an API that requires one."""
         return None
 
-    def cap_name(self, endpoint: Endpoint, spec: RequestSpec) -> str:
+    def cap_name(self, server: Server, spec: RequestSpec) -> str:
         """Which of `cap_names` to try first."""
         return self.cap_names[0]
 
-    def optional_fields(self, endpoint: Endpoint) -> tuple[str, ...]:
+    def optional_fields(self, server: Server) -> tuple[str, ...]:
         """Fields of our own adding, which are left out once a server refuses them by name."""
         return ()
 

@@ -56,7 +56,7 @@ def test_the_providers_own_key_is_not_sent_to_another_server(pipeline, provider,
 
 @pytest.mark.parametrize("kind", [OpenAIProvider, AnthropicProvider])
 def test_the_default_endpoint_takes_its_key_from_the_environment(kind, monkeypatch):
-    monkeypatch.setenv(kind.key_variable, KEY)
+    monkeypatch.setenv(kind.key_variables[0], KEY)
     assert kind().settings(embeds=False).endpoint.api_key == KEY
 
 
@@ -75,7 +75,7 @@ def everything_in(folder):
 def test_secrets_are_recorded_nowhere_even_when_echoed(
     pipeline, provider, monkeypatch, capfd, from_environment
 ):
-    url = provider.base_url.replace("//", f"//user:{PASSWORD}@")
+    url = provider.anthropic_base_url.replace("//", f"//user:{PASSWORD}@") + f"/{PASSWORD}/v1?key={PASSWORD}"
     given = {"api_key": KEY, "header": HEADER, "base_url": url}
     if from_environment:
         for name, value in given.items():
@@ -102,7 +102,4 @@ def test_secrets_are_recorded_nowhere_even_when_echoed(
     secrets = re.compile(f"{KEY}|{HEADER}|{PASSWORD}")
     assert ["echoed" in text for text in shown] == [True] * 4
     assert [secrets.findall(text) for text in [*shown, repr(resources["llm"])]] == [[]] * 5
-    # Dagster keeps a resource's literal values in its own record of the job.
-    assert set(secrets.findall(everything_in(home))) == (
-        set() if from_environment else {KEY, HEADER, PASSWORD}
-    )
+    assert secrets.findall(everything_in(home)) == []

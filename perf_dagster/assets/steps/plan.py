@@ -88,7 +88,7 @@ def _metadata(report: PlanReport, batch: Batch) -> dict[str, Any]:
         "estimated_cost_usd": previews.dollars(report.estimate.cost_usd),
         "estimate_basis": report.estimate.basis,
         "model": batch.model,
-        "endpoint": batch.provider.endpoint.identity,
+        "endpoint": batch.provider.endpoint.label,
         "plan_id": report.plan.digest,
         "store_id": batch.store.id,
     }

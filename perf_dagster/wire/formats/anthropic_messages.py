@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Message, Reply, RequestSpec, TextPart
-from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import error_in_reply, unusable
 from perf_dagster.wire.format import Request, WireFormat
 from perf_dagster.wire.formats.usage import anthropic_usage
 from perf_dagster.wire.media import PDF, base64_of
 from perf_dagster.wire.params import with_output_format
 from perf_dagster.wire.schemas import anthropic_schema
+from perf_dagster.wire.server import Server
 
 DEFAULT_OUTPUT_CAP = 4096
 API_VERSION = "2026-10-21"
@@ -61,11 +61,11 @@ class AnthropicMessages(WireFormat):
     image_tokens = 10_000
     copies_text = True
 
-    def headers(self, endpoint: Endpoint, spec: RequestSpec, key: str | None) -> dict[str, str]:
+    def headers(self, server: Server, spec: RequestSpec, key: str | None) -> dict[str, str]:
         samples = any(name in spec.params for name in ("temperature", "top_p", "top_k"))
-        headers = super().headers(endpoint, spec, key)
+        headers = super().headers(server, spec, key)
         headers["anthropic-version"] = API_VERSION_WITH_SAMPLING if samples else API_VERSION
-        if key and not callable(endpoint.api_key) and not endpoint.is_at("anthropic.com"):
+        if key and not callable(server.api_key) and not server.is_at("anthropic.com"):
             headers["x-api-key"] = key  # some gateways read only this
         return headers
 
@@ -74,14 +74,14 @@ class AnthropicMessages(WireFormat):
         budget = thinking.get("budget_tokens") if isinstance(thinking, Mapping) else None
         return DEFAULT_OUTPUT_CAP + (budget if isinstance(budget, int) else 0)
 
-    def settings(self, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
-        settings = super().settings(endpoint, spec)
+    def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
+        settings = super().settings(server, spec)
         if spec.schema is not None:
             output_format = {"type": "json_schema", "schema": anthropic_schema(spec.schema)}
             settings["output_config"] = with_output_format(spec.params, "output_config", output_format)
         return settings
 
-    def body(self, request: Request, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+    def body(self, request: Request, server: Server, spec: RequestSpec) -> dict[str, Any]:
         marked = None if "cache_control" in spec.params else request.cache_prefix - 1
         system: list[Any] = []
         turns: list[dict[str, Any]] = []

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from perf_dagster.records import FilePart, LinkPart, RequestSpec, TextPart
-from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.format import Request, WireFormat
 from perf_dagster.wire.schemas import check_openai_limits, openai_schema
+from perf_dagster.wire.server import Server
 
 AZURE_DOMAINS = ("azure.com", "azure.us", "azure.cn", "azure-api.net")
 _OPENAI_MODEL = re.compile(r"(openai/|azure/|ft:)?(gpt-\d|chatgpt-|o\d)")
@@ -18,11 +18,11 @@ _EXPLICIT = {"mode": "explicit"}
 
 
 class OpenAIFormat(WireFormat):
-    def headers(self, endpoint: Endpoint, spec: RequestSpec, key: str | None) -> dict[str, str]:
+    def headers(self, server: Server, spec: RequestSpec, key: str | None) -> dict[str, str]:
         # Azure takes a key in its own header, and an Entra token (a JWT) as a bearer.
-        if key and endpoint.is_at(*AZURE_DOMAINS) and not (callable(endpoint.api_key) or key[:3] == "eyJ"):
+        if key and server.is_at(*AZURE_DOMAINS) and not (callable(server.api_key) or key[:3] == "eyJ"):
             return {"api-key": key}
-        return super().headers(endpoint, spec, key)
+        return super().headers(server, spec, key)
 
 
 class OpenAITextFormat(OpenAIFormat):
@@ -32,14 +32,14 @@ class OpenAITextFormat(OpenAIFormat):
 
     @abstractmethod
     def part(
-        self, part: TextPart | FilePart | LinkPart, files: Mapping[str, bytes], endpoint: Endpoint
+        self, part: TextPart | FilePart | LinkPart, files: Mapping[str, bytes], server: Server
     ) -> dict[str, Any]: ...
 
-    def optional_fields(self, endpoint: Endpoint) -> tuple[str, ...]:
-        return (_CACHE_OPTIONS, self.schema_field) if endpoint.schema_in_prompt else (_CACHE_OPTIONS,)
+    def optional_fields(self, server: Server) -> tuple[str, ...]:
+        return (_CACHE_OPTIONS, self.schema_field) if server.schema_in_prompt else (_CACHE_OPTIONS,)
 
-    def body(self, request: Request, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
-        controls_cache = request.cacheable and _charges_for_cache_writes(endpoint, spec)
+    def body(self, request: Request, server: Server, spec: RequestSpec) -> dict[str, Any]:
+        controls_cache = request.cacheable and _charges_for_cache_writes(server, spec)
         marked = self.last_markable(request) if controls_cache else None
         messages = []
         for index, message in enumerate(request.messages):
@@ -47,7 +47,7 @@ class OpenAITextFormat(OpenAIFormat):
             if index == marked and isinstance(content, str):
                 content = [TextPart(content)]
             if not isinstance(content, str):
-                content = self.content(message.role, [self.part(p, request.files, endpoint) for p in content])
+                content = self.content(message.role, [self.part(p, request.files, server) for p in content])
             if index == marked:
                 content[-1]["prompt_cache_breakpoint"] = _EXPLICIT
             messages.append({"role": message.role, "content": content})
@@ -64,21 +64,21 @@ class OpenAITextFormat(OpenAIFormat):
         return max((index for index, message in enumerate(shared) if message.content), default=None)
 
 
-def is_openai(endpoint: Endpoint, spec: RequestSpec) -> bool:
+def is_openai(server: Server, spec: RequestSpec) -> bool:
     """Whether OpenAI's own rules hold, directly or behind a proxy."""
-    return endpoint.is_at("openai.com", *AZURE_DOMAINS) or bool(_OPENAI_MODEL.match(spec.model))
+    return server.is_at("openai.com", *AZURE_DOMAINS) or bool(_OPENAI_MODEL.match(spec.model))
 
 
-def named_schema(schema: Mapping[str, Any], endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+def named_schema(schema: Mapping[str, Any], server: Server, spec: RequestSpec) -> dict[str, Any]:
     strict = openai_schema(schema, fine_tuned=spec.model.startswith("ft:"))
-    if is_openai(endpoint, spec):
+    if is_openai(server, spec):
         check_openai_limits(strict)
     name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title") or strict.get("title") or "answer")[:64]
     return {"name": name, "schema": strict, "strict": True}
 
 
-def _charges_for_cache_writes(endpoint: Endpoint, spec: RequestSpec) -> bool:
+def _charges_for_cache_writes(server: Server, spec: RequestSpec) -> bool:
     version = _GPT_VERSION.match(spec.model)
-    if not version or (spec.model, _CACHE_OPTIONS) in endpoint.refused:
+    if not version or (spec.model, _CACHE_OPTIONS) in server.refused:
         return False
     return (int(version[1]), int(version[2] or 0)) >= (5, 6)

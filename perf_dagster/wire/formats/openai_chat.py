@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Reply, RequestSpec, TextPart
-from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import error_in_reply, unusable
 from perf_dagster.wire.formats.openai_base import OpenAITextFormat, is_openai, named_schema
 from perf_dagster.wire.formats.usage import openai_usage
 from perf_dagster.wire.media import PDF, PDF_NAME, data_url
+from perf_dagster.wire.server import Server
 
 
 class _Part(Struct, gc=False):
@@ -63,30 +63,30 @@ class OpenAIChat(OpenAITextFormat):
     messages_field = "messages"
     schema_field = "response_format"
 
-    def cap_name(self, endpoint: Endpoint, spec: RequestSpec) -> str:
+    def cap_name(self, server: Server, spec: RequestSpec) -> str:
         # Ollama ignores the new spelling in silence, while those who refuse the old one say so.
-        return "max_completion_tokens" if is_openai(endpoint, spec) else "max_tokens"
+        return "max_completion_tokens" if is_openai(server, spec) else "max_tokens"
 
-    def settings(self, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
-        settings = super().settings(endpoint, spec)
+    def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
+        settings = super().settings(server, spec)
         if spec.schema is None:
             return settings
         if "response_format" in settings:
             raise BatchError("output= and params['response_format'] both set the answer's form. Keep one.")
-        json_schema = named_schema(spec.schema, endpoint, spec)
+        json_schema = named_schema(spec.schema, server, spec)
         settings["response_format"] = {"type": "json_schema", "json_schema": json_schema}
-        if endpoint.is_at("openrouter.ai") and not endpoint.schema_in_prompt:
+        if server.is_at("openrouter.ai") and not server.schema_in_prompt:
             # Otherwise it may route to a host that drops the schema without a word.
             settings["provider"] = {"require_parameters": True, **(settings.get("provider") or {})}
         return settings
 
     def part(
-        self, part: TextPart | FilePart | LinkPart, files: Mapping[str, bytes], endpoint: Endpoint
+        self, part: TextPart | FilePart | LinkPart, files: Mapping[str, bytes], server: Server
     ) -> dict[str, Any]:
         if isinstance(part, TextPart):
             return {"type": "text", "text": part.text}
         is_pdf = part.kind == "pdf" if isinstance(part, LinkPart) else part.media_type == PDF
-        if is_pdf and isinstance(part, LinkPart) and not endpoint.is_at("openrouter.ai"):
+        if is_pdf and isinstance(part, LinkPart) and not server.is_at("openrouter.ai"):
             raise BatchError('Chat Completions cannot fetch a PDF. Give its content, or use api="responses".')
         url = part.url if isinstance(part, LinkPart) else data_url(part, files)
         if is_pdf:

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perf_dagster.records import BatchError, Finish, Message, Reply, RequestSpec, Usage
-from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import error_in_reply, unusable
 from perf_dagster.wire.format import Request
 from perf_dagster.wire.formats.openai_base import OpenAIFormat
 from perf_dagster.wire.formats.usage import openai_usage
+from perf_dagster.wire.server import Server
 
 # A stored row is this header, the model's name, then the float32s. The layout is kept for good.
 _HEADER = struct.Struct("<i?B")  # tokens (-1: unknown), whether all values are finite, the name's length
@@ -44,17 +44,17 @@ class OpenAIEmbeddings(OpenAIFormat):
     generates = False
     reserved_params = ("input",)
 
-    def settings(self, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+    def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         if spec.system or spec.schema is not None or spec.max_output_tokens is not None:
             raise BatchError("Embeddings take no system, output or max_output_tokens. Remove them.")
         if spec.params.get("encoding_format", "float") not in ("float", "base64"):
             raise BatchError("params['encoding_format'] must be 'float' or 'base64'.")
-        return {"encoding_format": "base64", **super().settings(endpoint, spec)}
+        return {"encoding_format": "base64", **super().settings(server, spec)}
 
-    def optional_fields(self, endpoint: Endpoint) -> tuple[str, ...]:
+    def optional_fields(self, server: Server) -> tuple[str, ...]:
         return ("encoding_format",)
 
-    def body(self, request: Request, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+    def body(self, request: Request, server: Server, spec: RequestSpec) -> dict[str, Any]:
         texts = [messages[0].content if len(messages) == 1 else None for messages in request.prompts]
         if not all(text and isinstance(text, str) for text in texts):
             raise BatchError("An embedding is made from one text, which must not be empty.")

@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Reply, RequestSpec, TextPart
-from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import error_in_reply, unusable
 from perf_dagster.wire.format import Request
 from perf_dagster.wire.formats.openai_base import OpenAITextFormat, named_schema
 from perf_dagster.wire.formats.usage import openai_usage
 from perf_dagster.wire.media import PDF, PDF_NAME, data_url
 from perf_dagster.wire.params import with_output_format
+from perf_dagster.wire.server import Server
 
 MIN_OUTPUT_CAP = 16
 _NULL = Raw(b"null")
@@ -70,18 +70,18 @@ class OpenAIResponses(OpenAITextFormat):
     messages_field = "input"
     schema_field = "text"
 
-    def settings(self, endpoint: Endpoint, spec: RequestSpec) -> dict[str, Any]:
+    def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         if spec.max_output_tokens is not None and spec.max_output_tokens < MIN_OUTPUT_CAP:
             raise BatchError(f'With api="responses", max_output_tokens must be at least {MIN_OUTPUT_CAP}.')
         # Unless told not to, the provider keeps every row for 30 days.
-        settings = {"store": False, **super().settings(endpoint, spec)}
+        settings = {"store": False, **super().settings(server, spec)}
         if spec.schema is not None:
-            output_format = {"type": "json_schema", **named_schema(spec.schema, endpoint, spec)}
+            output_format = {"type": "json_schema", **named_schema(spec.schema, server, spec)}
             settings["text"] = with_output_format(spec.params, "text", output_format)
         return settings
 
     def part(
-        self, part: TextPart | FilePart | LinkPart, files: Mapping[str, bytes], endpoint: Endpoint
+        self, part: TextPart | FilePart | LinkPart, files: Mapping[str, bytes], server: Server
     ) -> dict[str, Any]:
         if isinstance(part, TextPart):
             return {"type": "input_text", "text": part.text}
