@@ -10,38 +10,31 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from perf_dagster.records import BatchError
-from perf_dagster.store.dialects import DIALECTS, Rows
+from perf_dagster.store.dialects import Rows, connect
+from perf_dagster.store.dialects import StoreError as StoreError
+from perf_dagster.store.url import parse_url, safe_name
 
 T = TypeVar("T")
 Columns = Iterable[sa.Column[Any]]
 
-# SQLite takes 32,766 parameters in a statement, and no bulk write has over ten columns.
 ROWS_PER_STATEMENT = 3_000
+PARAMETERS_PER_STATEMENT = 32_766  # SQLite's limit
 WARN_EVERY_S = 30.0
 TIMEOUT_S = 60.0
-
-
-class StoreError(BatchError):
-    """The store did not answer in time."""
 
 
 class Database:
     """Work that fails in passing is run again, so all work must be safe to repeat."""
 
     def __init__(self, url: str) -> None:
-        try:
-            parsed = sa.make_url(url)
-            self.dialect = DIALECTS[parsed.get_backend_name()]
-        except (sa.exc.ArgumentError, ValueError, KeyError):
-            # The URL is not quoted: it may hold a password.
-            raise BatchError("store_url must look like sqlite:///path/to.db or postgresql://...") from None
-        self.name = parsed.set(query={}).render_as_string(hide_password=True)
+        parsed = parse_url(url)
+        self.dialect = connect(parsed)
+        self.name = safe_name(parsed)
         self.now = self.dialect.now
         self.patience_s = TIMEOUT_S
         self._timeout_s: Callable[[], float] = lambda: self.patience_s
         self.warn: Callable[[str], None] = logging.getLogger("perf_dagster").warning
-        self._engine = self.dialect.create_engine(parsed)
+        self._was_writable = threading.Event()  # shared with every `with_timeout`
         # SQLite makes a second writer sleep and poll; within one process, a lock is quicker and fair.
         self._writer: AbstractContextManager[Any] = (
             threading.Lock() if self.dialect.one_writer else nullcontext()
@@ -49,7 +42,7 @@ class Database:
         self._warned_at = -WARN_EVERY_S
 
     def close(self) -> None:
-        self._engine.dispose()
+        self.dialect.engine.dispose()
 
     def with_timeout(self, seconds: Callable[[], float]) -> "Database":
         """The same connections, for a caller that waits for a failing store this long.
@@ -64,11 +57,14 @@ class Database:
         failing_since = None
         while True:
             try:
-                with self._engine.connect() as connection:
-                    return work(connection)
+                with self.dialect.engine.connect() as connection:
+                    result = work(connection)
+                self.dialect.check_still_there()
+                return result
             except sa.exc.DBAPIError as error:
-                cause = str(error.orig).strip().splitlines()[0]
-                if not (isinstance(error, sa.exc.OperationalError) or error.connection_invalidated):
+                self.dialect.check_still_there(at_once=True)
+                cause = str(error.orig).strip().partition("\n")[0]
+                if not self.dialect.is_transient(error.orig, was_writable=self._was_writable.is_set()):
                     raise StoreError(f"The store at {self.name} cannot be used: {cause}") from error
                 now = time.monotonic()
                 failing_since = failing_since or now
@@ -89,6 +85,7 @@ class Database:
                 except BaseException:
                     connection.invalidate()  # closing rolls back, whatever state the failure left
                     raise
+                self._was_writable.set()
                 return result
 
         return self.read(transaction)
@@ -117,7 +114,7 @@ class Database:
         table = columns[0].table
         names = ", ".join(column.name for column in columns)
         key = ", ".join(column.name for column in table.primary_key)
-        for piece in pieces(rows):
+        for piece in pieces(rows, min(ROWS_PER_STATEMENT, PARAMETERS_PER_STATEMENT // len(columns))):
             relation, parameters = self.dialect.relation(columns, piece)
             # "WHERE true" keeps SQLite from reading ON as the start of a join condition.
             connection.exec_driver_sql(
@@ -133,6 +130,6 @@ def replace_where(columns: Columns, condition: str = "true") -> str:
     return f"DO UPDATE SET {values} WHERE {condition}"
 
 
-def pieces(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    for start in range(0, len(items), ROWS_PER_STATEMENT):
-        yield items[start : start + ROWS_PER_STATEMENT]
+def pieces(items: Sequence[T], size: int = ROWS_PER_STATEMENT) -> Iterator[Sequence[T]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]

@@ -1,8 +1,12 @@
 """All that differs between SQLite and PostgreSQL."""
 
+import re
+import sqlite3
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,15 +18,34 @@ from perf_dagster.records import BatchError
 
 Rows = Sequence[Sequence[Any]]
 
+# A thread that waited for a pooled connection during an outage would give up before the store is back.
+_ENGINE: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "max_overflow": -1}
+
+
+class StoreError(BatchError):
+    """The store cannot be used, or did not answer in time."""
+
 
 class Dialect(ABC):
+    """The connections to one database, and its way of saying things."""
+
+    engine: sa.Engine
+
     now: sa.ColumnElement[float]
     """Seconds since the epoch on the database's clock, which every machine agrees on."""
 
     one_writer: bool
 
     @abstractmethod
-    def create_engine(self, url: sa.URL) -> sa.Engine: ...
+    def is_transient(self, error: Any, *, was_writable: bool) -> bool:
+        """Whether the driver's error may pass.
+
+        A refusal of access may, if the store has taken our writes before. Otherwise the URL is wrong.
+        """
+
+    @abstractmethod
+    def check_still_there(self, *, at_once: bool = False) -> None:
+        """Raise if the database would take writes and not keep them."""
 
     @abstractmethod
     def begin(self, connection: sa.Connection, lock: str | None) -> None:
@@ -48,22 +71,52 @@ class SQLite(Dialect):
     now = sa.literal_column("((julianday('now') - 2440587.5) * 86400.0)", sa.Double)
     one_writer = True
 
-    def create_engine(self, url: sa.URL) -> sa.Engine:
-        if url.database in (None, "", ":memory:"):
-            raise BatchError("store_url names no file, so answers would be lost. Use sqlite:///path/to.db.")
-        _create_privately(Path(str(url.database)))
-        engine = sa.create_engine(
-            url, isolation_level="AUTOCOMMIT", hide_parameters=True, connect_args={"timeout": 2}
-        )
+    _OLDEST = (3, 32)  # the first to take 32,766 parameters
+    _TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_IOERR", "SQLITE_FULL")
+    _REFUSED = ("SQLITE_CANTOPEN", "SQLITE_READONLY")
+    _CHECK_FILE_EVERY_S = 0.05
 
-        @sa.event.listens_for(engine, "connect")
+    def __init__(self, url: sa.URL) -> None:
+        if sqlite3.sqlite_version_info < self._OLDEST:
+            raise BatchError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and a store needs 3.32 or later. "
+                "Use another Python, or a PostgreSQL store_url."
+            )
+        self._path = sqlite_file(url)
+        _create_privately(self._path)
+        self._inode = self._path.stat().st_ino
+        self._checked_at = 0.0
+        url = url.set(drivername="sqlite", database=str(self._path))
+        self.engine = sa.create_engine(url, **_ENGINE, connect_args={"timeout": 2})
+
+        @sa.event.listens_for(self.engine, "do_connect")
+        def never_create_anew(*_: object) -> None:
+            self.check_still_there(at_once=True)
+
+        @sa.event.listens_for(self.engine, "connect")
         def configure(connection: Any, _record: object) -> None:
             for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON"):
                 connection.execute(f"PRAGMA {pragma}")
             # Some builds zero every freed page, which would write each deleted plan a second time.
             connection.execute("PRAGMA secure_delete=FAST")
 
-        return engine
+    def is_transient(self, error: Any, *, was_writable: bool) -> bool:
+        name: str = getattr(error, "sqlite_errorname", "")
+        return name.startswith(self._TRANSIENT) or (was_writable and name.startswith(self._REFUSED))
+
+    def check_still_there(self, *, at_once: bool = False) -> None:
+        # SQLite goes on writing to a file that has been deleted, and reports success.
+        if not at_once and time.monotonic() < self._checked_at + self._CHECK_FILE_EVERY_S:
+            return
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self._path.stat().st_ino == self._inode:
+                self._checked_at = time.monotonic()
+                return
+        self._checked_at = 0.0
+        raise StoreError(
+            f"The store at {self._path} was deleted, moved or replaced while in use, so answers cannot be "
+            "kept. Put it back if you can, or give store_url a place that nothing cleans, and run again."
+        )
 
     def begin(self, connection: sa.Connection, lock: str | None) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -83,14 +136,36 @@ class PostgreSQL(Dialect):
     now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
     one_writer = False
 
-    def create_engine(self, url: sa.URL) -> sa.Engine:
+    # SQLSTATEs: connection; read-only, as in a failover; idle too long; deadlock; out of resources;
+    # locked; shutting down or cancelled; I/O.
+    _TRANSIENT = ("08", "25006", "25P03", "25P04", "40", "53", "55P03", "57", "58")
+    # A failure to connect has no SQLSTATE.
+    _GONE = re.compile(r'database ".*" does not exist')
+    _REFUSED = re.compile(
+        r"authentication failed|no password supplied|pg_hba\.conf|does not exist|no such (database|user)"
+        r"|permission denied|invalid \w+ value"
+    )
+
+    def __init__(self, url: sa.URL) -> None:
         # Without these, a server that vanishes in silence would block a write for a quarter of an hour.
         timeouts = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
         url = url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query})
         try:
-            return sa.create_engine(url, isolation_level="AUTOCOMMIT", hide_parameters=True)
+            # Behind PgBouncer, a prepared statement would stay on a connection that others get next.
+            self.engine = sa.create_engine(url, **_ENGINE, connect_args={"prepare_threshold": None})
         except ImportError:
             raise BatchError("A PostgreSQL store needs its driver: install perf-dagster[postgres].") from None
+
+    def is_transient(self, error: Any, *, was_writable: bool) -> bool:
+        from psycopg import InterfaceError, OperationalError
+
+        if error.sqlstate:
+            return bool(error.sqlstate.startswith(self._TRANSIENT))
+        lasting = self._GONE if was_writable else self._REFUSED
+        return isinstance(error, OperationalError | InterfaceError) and not lasting.search(str(error))
+
+    def check_still_there(self, *, at_once: bool = False) -> None:
+        """A server refuses a write that it cannot keep."""
 
     def begin(self, connection: sa.Connection, lock: str | None) -> None:
         # The timeout frees the locks of a worker that froze in the middle of a write.
@@ -113,7 +188,17 @@ class PostgreSQL(Dialect):
 
 _POSTGRES_TYPES = {int: "int8", float: "float8", bool: "bool", str: "text", bytes: "bytea"}
 
-DIALECTS: dict[str, Dialect] = {"sqlite": SQLite(), "postgresql": PostgreSQL(), "postgres": PostgreSQL()}
+
+def connect(url: sa.URL) -> Dialect:
+    return SQLite(url) if url.get_backend_name() == "sqlite" else PostgreSQL(url)
+
+
+def sqlite_file(url: sa.URL) -> Path:
+    if url.database in (None, "", ":memory:") or url.host or "uri" in url.query:
+        raise BatchError("store_url names no file, so answers would be lost. Use sqlite:///path/to.db.")
+    path = Path(str(url.database))
+    # A store that is already in a folder named "~" stays in use.
+    return (path if path.exists() else path.expanduser()).absolute()
 
 
 def _create_privately(path: Path) -> None:
