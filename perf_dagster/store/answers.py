@@ -145,8 +145,9 @@ class Answers:
         self._db.execute(failed_attempts.delete().where(failed_attempts.c.batch == self._batch, answered))
 
     def add_origin(self, origin: Origin) -> int:
-        insert = origins.insert().values(batch=self._batch, **asdict(origin)).returning(origins.c.id)
-        return int(self._db.write(lambda connection: connection.execute(insert).scalar_one()))
+        insert = origins.insert().values(batch=self._batch, **asdict(origin))
+        added: Any = self._db.write(lambda connection: connection.execute(insert).inserted_primary_key)
+        return int(added.id)
 
     def origins(self) -> "Origins":
         return Origins(self._db, self._batch)
