@@ -11,7 +11,7 @@ import pyarrow as pa
 
 Schema = Mapping[str, Any]
 
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 
 
 class Column(NamedTuple):
@@ -33,8 +33,13 @@ class Column(NamedTuple):
 def columns_of(schema: Schema) -> dict[str, Column]:
     """The columns for a JSON schema of an object."""
     definitions = schema.get("$defs", {})
-    root = definitions[_name(schema["$ref"])] if "$ref" in schema else schema
-    return _fields(root, definitions, (schema.get("$ref"),))
+    return _fields(resolved(schema, definitions), definitions, (schema.get("$ref"),))
+
+
+def resolved(node: Schema, definitions: Schema) -> Schema:
+    while "$ref" in node:
+        node = definitions[_name(node["$ref"])]
+    return node
 
 
 def cells_of(columns: Mapping[str, Column], document: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,16 +47,16 @@ def cells_of(columns: Mapping[str, Column], document: Mapping[str, Any]) -> dict
     for name, column in columns.items():
         try:
             cells[name] = column.cell(document.get(name))
-        except (ValueError, TypeError, OverflowError) as error:
+        except (ValueError, TypeError, OverflowError, AttributeError) as error:
             raise ValueError(f"{name}: {error}") from None
     return cells
 
 
 def _fields(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> dict[str, Column]:
-    return {name: _column(field, definitions, path) for name, field in node.get("properties", {}).items()}
+    return {name: column_of(field, definitions, path) for name, field in node.get("properties", {}).items()}
 
 
-def _column(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> Column:
+def column_of(node: Schema, definitions: Schema, path: tuple[Any, ...] = ()) -> Column:
     column = _typed(node, definitions, path)
     # Pydantic does not validate defaults, so `count: int = None` can give a null.
     return column._replace(nullable=True) if node.get("default", ...) is None else column
@@ -61,9 +66,9 @@ def _typed(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> Column:
     if "$ref" in node:
         if node["$ref"] in path:
             return _JSON_TEXT
-        return _column(definitions[_name(node["$ref"])], definitions, (*path, node["$ref"]))
+        return column_of(definitions[_name(node["$ref"])], definitions, (*path, node["$ref"]))
     if choices := [node["const"]] if "const" in node else node.get("enum"):
-        kinds = {_JSON_TYPES.get(type(choice)) for choice in choices}
+        kinds = {JSON_TYPES.get(type(choice)) for choice in choices}
         return _union([{"type": kind} for kind in kinds], definitions, path)._replace(is_label=True)
     if branches := node.get("anyOf") or node.get("oneOf"):
         return _union(branches, definitions, path)
@@ -77,7 +82,7 @@ def _typed(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> Column:
         case "boolean":
             return _BOOLEAN
         case "array" if node.get("items") and "prefixItems" not in node:
-            item = _column(node["items"], definitions, path)
+            item = column_of(node["items"], definitions, path)
             return Column(pa.list_(item.type), partial(_set if node.get("uniqueItems") else _list, item))
         case "object" if node.get("properties"):
             fields = _fields(node, definitions, path)
@@ -87,7 +92,7 @@ def _typed(node: Schema, definitions: Schema, path: tuple[Any, ...]) -> Column:
 
 
 def _union(branches: list[Schema], definitions: Schema, path: tuple[Any, ...]) -> Column:
-    columns = [_column(branch, definitions, path) for branch in branches if branch.get("type") != "null"]
+    columns = [column_of(branch, definitions, path) for branch in branches if branch.get("type") != "null"]
     converters = {column.convert for column in columns}
     if converters == {_integer, _number}:
         merged = _NUMBER

@@ -2,7 +2,7 @@
 
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +10,11 @@ from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from perf_dagster.records import BatchError, Finish, Problem, Reply
 from perf_dagster.results import vectors
-from perf_dagster.results.columns import cells_of, columns_of
-from perf_dagster.results.extraction import choices_by_folded_case, final_answer, respell_choices
+from perf_dagster.results.column_schema import column_schema_of
+from perf_dagster.results.columns import Schema, cells_of, columns_of
+from perf_dagster.results.extraction import after_reasoning, read_json
+from perf_dagster.results.model_reader import ModelReader
+from perf_dagster.results.schema_reader import SchemaReader, without_computed_values
 
 EMPTY = "empty"
 INVALID = "invalid"
@@ -63,6 +66,16 @@ class TextOutput(Output):
     def arrays(self, answers: Sequence[str]) -> list[pa.Array]:
         return [pa.array(answers, pa.string())]
 
+    def _read(self, content: str) -> str | Problem:
+        return after_reasoning(content) or Problem(EMPTY, "The reply holds reasoning, but no answer.")
+
+
+class RawOutput(TextOutput):
+    """The reply's whole text, reasoning included."""
+
+    def _read(self, content: str) -> str:
+        return content
+
 
 class EmbeddingOutput(Output):
     embeds = True
@@ -74,23 +87,15 @@ class EmbeddingOutput(Output):
         return [vectors.from_bytes(answers)]
 
 
-class ModelOutput(Output):
-    def __init__(self, model: type[BaseModel]) -> None:
-        if not (isinstance(model, type) and issubclass(model, BaseModel)) or issubclass(model, RootModel):
-            raise BatchError(f"output must be a pydantic model class with named fields, not {model!r}.")
-        try:
-            self.request_schema = model.model_json_schema()
-            self.column_schema = model.model_json_schema(by_alias=False, mode="serialization")
-        except PydanticUserError as error:
-            raise BatchError(f"output={model.__name__} has no JSON schema: {error.message}") from None
-        self._columns = columns_of(self.column_schema)
-        if not self._columns:
-            raise BatchError(f"output={model.__name__} has no fields. Add one, or leave output out for text.")
+class JsonOutput(Output):
+    """An answer with named fields, each of which is a column."""
+
+    def __init__(self, column_schema: dict[str, Any], read: Callable[[str, Any], Any]) -> None:
+        self.column_schema = column_schema
+        self._read_document = read
+        self._columns = columns_of(column_schema)
         self.fields = [pa.field(name, column.type, column.nullable) for name, column in self._columns.items()]
         self.labels = [name for name, column in self._columns.items() if column.is_label]
-        self._choices = choices_by_folded_case(self.request_schema)
-        self._parse = model.__pydantic_validator__.validate_json
-        self._dump = model.__pydantic_serializer__.to_python
 
     def arrays(self, answers: Sequence[dict[str, Any]]) -> list[pa.Array]:
         return list(
@@ -99,24 +104,35 @@ class ModelOutput(Output):
 
     def _read(self, content: str) -> dict[str, Any] | Problem:
         try:
-            try:
-                answer = self._validate(content)
-            except ValidationError as error:
-                if error.errors()[0]["type"] != "json_invalid":
-                    raise
-                answer = final_answer(content, self._validate)
-            return cells_of(self._columns, self._dump(answer, mode="json", by_alias=False, warnings="error"))
+            return cells_of(self._columns, read_json(content, self._read_document))
         except Exception as error:  # the user's validators may raise anything
             return Problem(INVALID, _fit_to_show(f"The reply does not fit the output: {_explain(error)}"))
 
-    def _validate(self, text: str) -> Any:
+
+class ModelOutput(JsonOutput):
+    def __init__(self, model: type[BaseModel]) -> None:
+        if not (isinstance(model, type) and issubclass(model, BaseModel)) or issubclass(model, RootModel):
+            raise BatchError(f"output must be a pydantic model class with named fields, not {model!r}.")
         try:
-            return self._parse(text)
-        except ValidationError as error:
-            respelt = respell_choices(text, error, self._choices)
-            if respelt is None:
-                raise
-            return self._parse(respelt)
+            self.request_schema = model.model_json_schema()
+            column_schema = column_schema_of(model)
+        except PydanticUserError as error:
+            raise BatchError(f"output={model.__name__} has no JSON schema: {error.message}") from None
+        super().__init__(column_schema, ModelReader(model, self.request_schema).read)
+        if not self.fields:
+            raise BatchError(f"output={model.__name__} has no fields. Add one, or leave output out for text.")
+        self.model = model
+
+
+class SchemaOutput(JsonOutput):
+    """Reads replies by a plan's stored column schema alone, so no validator or serializer runs.
+
+    A field that the reply lacks takes its default, or is null if it is optional. A computed field is null.
+    """
+
+    def __init__(self, column_schema: Schema) -> None:
+        schema = without_computed_values(column_schema)
+        super().__init__(schema, SchemaReader(schema).read)
 
 
 def _explain(error: Exception) -> str:

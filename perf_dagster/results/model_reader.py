@@ -1,0 +1,63 @@
+"""Reads a reply with the user's output model."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from perf_dagster.results.choices import choices_in, respell_choices
+from perf_dagster.results.columns import Schema
+from perf_dagster.results.core_schemas import CoreSchema
+from perf_dagster.results.defaults import Defaults
+from perf_dagster.results.extraction import encode_json
+
+MAX_RESPELLINGS = 8  # a union's tag must be mended before the choices inside it are looked at
+
+
+class ModelReader:
+    def __init__(self, model: type[BaseModel], request_schema: Schema) -> None:
+        core = CoreSchema(model)
+        self._choices = set(choices_in(request_schema))
+        self._decimal_names = core.decimal_names
+        self._defaults = Defaults(core.models)
+        self._parse: Callable[[str | bytes], Any] = model.__pydantic_validator__.validate_json
+        if core.has_alias_paths:
+            # A JSON schema cannot state a path, so the request asks for the field by its name.
+            self._parse = partial(model.__pydantic_validator__.validate_json, by_name=True)
+        self._dump = model.__pydantic_serializer__.to_python
+
+    def read(self, text: str, document: Any) -> Any:
+        """What the model dumps for a reply's JSON. Its validators may raise anything."""
+        if self._decimal_names:
+            document = self._with_decimals_quoted(document, False)
+        try:
+            answer = self._parse(encode_json(document) if self._decimal_names else text)
+        except ValidationError as error:
+            answer = self._parse_respelt(document, error)
+        if self._defaults.exist:
+            self._defaults.settle(answer, document)
+        # The columns check each value's type, and are not as strict as pydantic's warnings.
+        return self._dump(answer, mode="json", by_alias=False, warnings=False)
+
+    def _parse_respelt(self, document: Any, error: ValidationError) -> Any:
+        for _ in range(MAX_RESPELLINGS):
+            if not respell_choices(document, error, self._choices):
+                break
+            try:
+                return self._parse(encode_json(document))
+            except ValidationError as next_error:
+                error = next_error
+        raise error
+
+    def _with_decimals_quoted(self, value: Any, is_decimal: bool) -> Any:
+        """Pydantic reads a JSON number as a float first, which keeps 17 digits at most."""
+        if isinstance(value, dict):
+            return {
+                name: self._with_decimals_quoted(item, is_decimal or name in self._decimal_names)
+                for name, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self._with_decimals_quoted(item, is_decimal) for item in value]
+        return str(value) if is_decimal and isinstance(value, Decimal) else value
