@@ -109,6 +109,8 @@ class Fault(Struct, frozen=True):
     cause: str
     message: str  # free of keys and passwords, and short enough to show
     retry_after_s: float | None = None
+    status: int | None = None  # of the HTTP reply, if there was one
+    usage: Usage | None = None  # if the provider billed the call though it failed
 
 
 class StatedLimits(Struct, frozen=True):

@@ -59,6 +59,10 @@ class FailedAttempt(Struct, gc=False):
     message: str
     attempts: int
     reply: str | None = None
+    origin: int | None = None
+    cost_usd: float | None = None
+    state: str = "failing"
+    failed_at: float = 0.0
 
     def __post_init__(self) -> None:
         # A provider's message may quote anything, and PostgreSQL's text holds no NUL.

@@ -83,6 +83,30 @@ def _add_deployments(op: "Operations") -> None:
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("deployment", "period", "name")),
         sa.Column("value", sa.JSON, nullable=False),
     )
+    _add_spending_and_row_states(op)
+
+
+def _add_spending_and_row_states(op: "Operations") -> None:
+    """Part of format 2."""
+    for table, name, kind, default in (
+        ("failed_attempts", "origin", sa.Integer, None),
+        ("failed_attempts", "cost_usd", sa.Double, None),
+        ("failed_attempts", "state", sa.Text, "failing"),
+        ("failed_attempts", "failed_at", sa.Double, "0"),
+        ("tallies", "period", sa.Text, ""),
+        ("tallies", "lost", sa.BigInteger, "0"),
+        ("tallies", "overrun_usd", sa.Double, "0"),
+        ("submissions", "period", sa.Text, None),
+    ):
+        op.add_column(PREFIX + table, sa.Column(name, kind, nullable=default is None, server_default=default))
+    counts = ("billed", "unpriced", "input_tokens", "output_tokens")
+    op.create_table(
+        PREFIX + "spending",
+        sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("holder", "day", "model")),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in counts),
+        sa.Column("cost_usd", sa.Double, nullable=False),
+    )
 
 
 # A store's format version is the number of steps that it has been through.

@@ -80,6 +80,10 @@ failed_attempts = _table(
     sa.Column("message", sa.Text, nullable=False),
     sa.Column("attempts", sa.Integer, nullable=False),
     sa.Column("reply", sa.Text),  # of an unusable renewal, which leaves the old answer in place
+    sa.Column("origin", sa.Integer),  # of that reply
+    sa.Column("cost_usd", sa.Double),  # of the replies that this job bought for the row
+    sa.Column("state", sa.Text, nullable=False, server_default="failing"),  # see policy/row_state.py
+    sa.Column("failed_at", sa.Double, nullable=False, server_default="0"),
 )
 
 # A plan with no sequence number is a draft that is still being written.
@@ -168,6 +172,24 @@ tallies = _table(
     sa.Column("charged_usd", sa.Double, nullable=False),
     sa.Column("granted_usd", sa.Double, nullable=False),
     sa.Column("by_bucket", sa.JSON),
+    sa.Column("period", sa.Text, nullable=False, server_default=""),
+    sa.Column("lost", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("overrun_usd", sa.Double, nullable=False, server_default="0"),
+)
+
+# What was billed, by UTC day and model. Nothing deletes from it, and it holds nothing of any row.
+# As with tallies, each holder writes only its own totals.
+spending = _table(
+    "spending",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("holder", sa.Text, primary_key=True),
+    sa.Column("day", sa.Text, primary_key=True),
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("billed", sa.BigInteger, nullable=False),  # rows, each time that one was or may have been
+    sa.Column("unpriced", sa.BigInteger, nullable=False),  # those of them whose cost is unknown
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cost_usd", sa.Double, nullable=False),
 )
 
 senders = _table(
@@ -194,4 +216,5 @@ submissions = _table(
     sa.Column("provider_id", sa.Text),
     sa.Column("row_count", sa.Integer, nullable=False),
     sa.Column("rows", sa.LargeBinary, nullable=False),
+    sa.Column("period", sa.Text),  # null if format 1 submitted it
 )

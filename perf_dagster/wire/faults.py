@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from perf_dagster.records import Fault, FaultKind
+from perf_dagster.records import Fault, FaultKind, Usage
 
 MAX_ERROR_BYTES = 2**20  # a longer error body is read as text, and only this much of it
 _MAX_RULE_CHARS = 4000
@@ -142,7 +142,7 @@ def classify(status: int, body: bytes) -> Fault:
     message = f"{said}: {error.message or ' '.join(error.labels) or 'no reason given'}"
     if kind is FaultKind.FATAL:
         message = f"{_WAY_OUT[cause]} {message}"  # first, since a long message loses its end
-    return Fault(kind, cause, message, error.retry_after_s)
+    return Fault(kind, cause, message, error.retry_after_s, status)
 
 
 def unusable(message: str) -> CallError:
@@ -150,11 +150,11 @@ def unusable(message: str) -> CallError:
     return CallError(Fault(FaultKind.LOST, "unreadable_reply", message))
 
 
-def error_in_reply(error: object, *, billed: bool = False) -> CallError:
+def error_in_reply(error: object, usage: Usage | None = None, *, billed: bool = False) -> CallError:
     fault = classify(200, msgspec.json.encode({"error": error}))
-    if billed and fault.kind in (FaultKind.PASSING, FaultKind.THROTTLED):
+    if (usage or billed) and fault.kind in (FaultKind.PASSING, FaultKind.THROTTLED):
         fault = msgspec.structs.replace(fault, kind=FaultKind.LOST)
-    return CallError(fault)
+    return CallError(msgspec.structs.replace(fault, usage=usage))
 
 
 def _judge(status: int, text: str) -> tuple[FaultKind, str]:

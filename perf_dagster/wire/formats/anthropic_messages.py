@@ -104,7 +104,7 @@ class AnthropicMessages(WireFormat):
         message = _decode(raw)
         usage, service_tier = anthropic_usage(message.usage)
         if message.error:
-            raise error_in_reply(message.error, billed=bool(usage or message.content))
+            raise error_in_reply(message.error, usage, billed=bool(message.content))
         if message.content is None and message.stop_reason is None:
             raise unusable(f"The reply has no content: {raw.decode(errors='replace')}")
         text = "".join([block.text or "" for block in message.content or () if block.type == "text"])

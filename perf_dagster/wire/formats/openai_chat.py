@@ -98,7 +98,7 @@ class OpenAIChat(OpenAITextFormat):
         usage = openai_usage(completion.usage)
         if not completion.choices:
             if completion.error:
-                raise error_in_reply(completion.error, billed=usage is not None)
+                raise error_in_reply(completion.error, usage)
             raise unusable(f"The reply has no choices: {raw.decode(errors='replace')}")
         choice = completion.choices[0]
         message = choice.message or _Message()
@@ -111,7 +111,7 @@ class OpenAIChat(OpenAITextFormat):
         if choice.finish_reason != "stop" or choice.error or completion.error or choice.message is None:
             reason = (choice.finish_reason or "").partition(":")[0].lower()  # "content_filter: OTHER"
             if (error := choice.error or completion.error) or reason in _BROKEN_OFF:
-                raise error_in_reply(error or f"The reply ended in {reason!r}.", billed=bool(text or usage))
+                raise error_in_reply(error or f"The reply ended in {reason!r}.", usage, billed=bool(text))
             if choice.message is None and not reason:
                 raise unusable(f"The reply has no message: {raw.decode(errors='replace')}")
             finish = _FINISH.get(reason, Finish.COMPLETE)

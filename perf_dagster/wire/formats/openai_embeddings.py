@@ -66,7 +66,7 @@ class OpenAIEmbeddings(OpenAIFormat):
         reply = _decode(body)
         usage = openai_usage(reply.usage, generates=False)
         if reply.error and not reply.data:
-            raise error_in_reply(reply.error, billed=usage is not None)
+            raise error_in_reply(reply.error, usage)
         with np.errstate(over="ignore"):
             vectors = [
                 binascii.a2b_base64(vector, strict_mode=True)

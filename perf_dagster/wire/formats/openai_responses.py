@@ -114,7 +114,7 @@ class OpenAIResponses(OpenAITextFormat):
         response = _decode(raw)
         usage = openai_usage(response.usage)
         if response.error:
-            raise error_in_reply(response.error, billed=bool(usage or response.output))
+            raise error_in_reply(response.error, usage, billed=bool(response.output))
         if response.status == "incomplete":
             filtered = response.incomplete_details and response.incomplete_details.reason == "content_filter"
             finish = Finish.REFUSED if filtered else Finish.CUT_OFF
