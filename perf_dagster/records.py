@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+DEFAULT_STORE_URL = "sqlite:///.perf_dagster/store.db"
+
 
 class BatchError(ValueError):
     """Something the user can put right. The message names the cause and the way out."""

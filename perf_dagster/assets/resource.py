@@ -10,12 +10,11 @@ from pydantic import Field, PrivateAttr
 
 from perf_dagster.assets.secrets import Masker, ResourceWithSecrets
 from perf_dagster.policy import RetryBudget
+from perf_dagster.records import DEFAULT_STORE_URL
 from perf_dagster.wire.urls import MASK
 
 if TYPE_CHECKING:
     from perf_dagster.store import IdempotencyStore, RetryLedger, Store
-
-DEFAULT_STORE_URL = "sqlite:///.perf_dagster/store.db"
 
 
 def _masked_store_url(url: str) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from perf_dagster.assets.resource import DEFAULT_STORE_URL
 from perf_dagster.cli.terminal import dollars, printable, say
 from perf_dagster.engine.admin.export import Export
 from perf_dagster.engine.admin.failures import LastFailures
@@ -14,7 +13,7 @@ from perf_dagster.engine.admin.files import write_table
 from perf_dagster.engine.admin.lookup import Verdict, find_batch, find_period, open_store
 from perf_dagster.engine.admin.prune import survey
 from perf_dagster.engine.admin.status import PeriodStatus, period_statuses
-from perf_dagster.records import BatchError
+from perf_dagster.records import DEFAULT_STORE_URL, BatchError
 from perf_dagster.store import StoredBatch
 
 _store_url = click.option(

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from perf_dagster.records import BatchError
 from perf_dagster.store.database import Database
+from perf_dagster.store.leases import live_owners
 from perf_dagster.store.schema import PREFIX, identity
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ def _add_deployments(op: "Operations") -> None:
     op.rename_table(PREFIX + "setbacks", PREFIX + "failed_attempts")
     op.rename_table(PREFIX + "plan_twins", PREFIX + "plan_duplicates")
     op.add_column(PREFIX + "failed_attempts", sa.Column("reply", sa.Text))
+    op.add_column(PREFIX + "identity", sa.Column("copied", sa.Text))
     op.add_column(PREFIX + "answers", sa.Column("published_at", sa.Double))
     for name in ("plans", "jobs"):
         op.add_column(PREFIX + name, sa.Column("deployment", sa.Text, nullable=False, server_default=""))
@@ -129,6 +131,11 @@ def migrate(db: Database) -> str:
 
     def upgrade(connection: sa.Connection) -> str:
         store_id, version = _identity(connection)  # another run may have got the lock first
+        if 0 < version < len(STEPS) and connection.scalar(live_owners(db).limit(1)):
+            raise BatchError(
+                f"A run of an earlier release is using the store at {db.name}, and would lose its replies "
+                "if the store were upgraded now. Try again when it has ended."
+            )
         for step in STEPS[version:]:
             step(Operations(MigrationContext.configure(connection)))
         connection.execute(identity.delete())

@@ -20,6 +20,7 @@ identity = _table(
     "identity",
     sa.Column("store_id", sa.Text, primary_key=True),
     sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("copied", sa.Text),  # in a copy: the checksum of its contents when it was made
 )
 
 batches = _table(

@@ -7,8 +7,6 @@ import sqlalchemy as sa
 
 from perf_dagster.records import BatchError
 
-DEFAULT_STORE_URL = "sqlite:///.perf_dagster/store.db"
-
 # A "?" may also be part of a password, so the query starts only at an option that libpq knows.
 _QUERY = re.compile(
     r"(?=\?(?:application_name|channel_binding|client_encoding|connect_timeout|dbname|gss\w+|host|hostaddr"

@@ -1,71 +1,95 @@
-"""What a release stored opens in every later one. The dumps in `formats` are never edited.
-
-For a new format, run `BATCHES` on an empty store, and add the output of `sqlite3 store.db .dump`.
-"""
+"""What a release stored opens in every later one. `formats/write.py` made the stores, with that release."""
 
 import hashlib
+import json
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
-from typing import Literal
 
+import httpx
+import psycopg
 import pytest
-from pydantic import BaseModel, Field
 
-from perf_dagster import CommitPolicy, Image
-from perf_dagster.store import Store, migrations
-from tests.support.pipeline import tickets
+from perf_dagster import BatchError
+from perf_dagster.store import Store
+from perf_dagster.testing import default_answer
+from tests.store.formats.write import PUBLISHED, ROWS, records, run
 
-FORMATS = Path(__file__).parent / "formats"
-
-
-class Triage(BaseModel):
-    team: Literal["billing", "bug"]
-    stars: int = Field(ge=1, le=5, description="From 1 to 5")
+FORMATS = sorted(path.parent for path in Path(__file__).parent.glob("formats/*/sqlite.sql"))
 
 
-def with_image(row):
-    return [row["text"], Image(b"\x89PNG\r\n\x1a\n")]
+def execute(url, sql):
+    if url.startswith("sqlite"):
+        path = Path(url.removeprefix("sqlite:///"))
+        path.parent.mkdir(exist_ok=True)
+        with closing(sqlite3.connect(path)) as connection:
+            connection.executescript(sql)
+    else:
+        with psycopg.connect(url) as connection:
+            connection.execute(sql)
 
 
-BATCHES = {
-    "text": ({}, {"keep": True}),
-    "structured": ({}, {"output": Triage, "system": "Sé breve.", "params": {"temperature": 0.0}}),
-    "responses": ({"api": "responses"}, {"key": None}),
-    "messages": ({}, {"prompt": with_image, "max_output_tokens": 50}),
-    "embeddings": ({}, {"text": "{text}"}),
-}
+def submit_again(provider, batch):
+    """Give this simulated provider the batch that the release submitted to its own. Returns the new ids."""
+    upload = {"data": {"purpose": "batch"}, "files": {"file": ("in.jsonl", batch["lines"].encode())}}
+    file = httpx.post(f"{provider.base_url}/files", **upload).json()["id"]
+    order = {"endpoint": batch["endpoint"], "metadata": batch["metadata"], "completion_window": "24h"}
+    created = httpx.post(f"{provider.base_url}/batches", json=order | {"input_file_id": file}).json()
+    return {batch["input_file_id"]: file, batch["id"]: created["id"]}
 
 
-def run(pipeline, name, steps=None):
-    llm, options = BATCHES[name]
-    pipeline.source, pipeline.anthropic = tickets(3), name == "messages"
-    pipeline.llm |= {"endpoint_id": "somewhere", **llm}
-    return pipeline.run(steps, batch_id=name, commit=CommitPolicy(), **options)
-
-
-@pytest.fixture(params=range(1, len(migrations.STEPS) + 1))
-def released(request, pipeline, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "released.db")) as connection:
-        connection.executescript((FORMATS / f"{request.param}.sql").read_text())
-    pipeline.store_url = f"sqlite:///{tmp_path}/released.db"
+@pytest.fixture(params=FORMATS, ids=lambda folder: f"format {folder.name}")
+def released(request, pipeline, store_url):
+    """A pipeline on the release's store. `tables` are those that the release published."""
+    dump = request.param / f"{store_url.partition(':')[0]}.sql"
+    beside, sql = json.loads(dump.with_suffix(".json").read_text()), dump.read_text()
+    pipeline.provider.configure(batch_hold=True)
+    for old, new in submit_again(pipeline.provider, beside["provider_batch"]).items():
+        sql = sql.replace(old, new)
+    execute(store_url, sql)
+    pipeline.store_url, pipeline.tables = store_url, beside["tables"]
     return pipeline
 
 
-@pytest.mark.parametrize("name", BATCHES)
-def test_a_store_of_every_format_opens_and_buys_nothing(released, name):
-    again = run(released, name)
-    assert (again.sent, again.plan["reused"], again.check["ok"]) == (0, 3, 3)
+def test_every_batch_is_published_as_before_and_buys_nothing(released):
+    for name in PUBLISHED:
+        again = run(released, name)
+        assert (name, again.sent, again.plan["reused"], again.check["ok"]) == (name, 0, ROWS, ROWS)
+        assert records(released.table) == released.tables[name]
 
 
 def test_a_stored_plan_is_published_as_it_is(released):
     assert run(released, "text", "gate").check["mode"] == "all"
-    assert released.table[["id", "text"]].astype(object).equals(tickets(3).astype(object))
+    assert records(released.table) == released.tables["text"]
+
+
+def test_a_held_job_is_still_held_and_its_repair_buys_only_the_failed_row(released):
+    assert run(released, "held", "gate").check["mode"] == "hold"
+    assert list(released.failures["id"]) == [1]
+    repaired = run(released, "held")
+    assert (repaired.check["ok"], repaired.billed) == (ROWS, 1)
+
+
+def test_a_provider_batch_that_was_out_is_collected(released):
+    released.provider.configure(batch_hold=False)
+    collected, stats = run(released, "out"), released.provider.stats
+    assert (collected.check["ok"], collected.sent) == (ROWS, 0)
+    assert (stats.batches_created, stats.billed) == (1, ROWS - 1)
+    assert list(released.table["answer"]) == [default_answer(f"Submit ticket {id}") for id in range(ROWS)]
 
 
 def test_a_users_own_results_are_kept(released):
     with Store(released.store_url) as store:
         assert store.idempotency_store("emails").peek("a@example.com").result == "sent"
+
+
+def test_a_store_is_not_upgraded_under_a_run_of_the_earlier_release(released):
+    execute(released.store_url, f"INSERT INTO perf_dagster_owners VALUES ('sending', {time.time() + 600})")
+    with pytest.raises(BatchError, match="earlier release"):
+        Store(released.store_url)
+    execute(released.store_url, "UPDATE perf_dagster_owners SET expires_at = 0")
+    Store(released.store_url).close()
 
 
 def test_an_answers_id_is_what_the_manual_says(pipeline):

@@ -1,0 +1,13 @@
+from .assets.batches import LLMBatch as LLMBatch
+from .assets.batches import embedding_batch as embedding_batch
+from .assets.batches import llm_batch as llm_batch
+from .assets.component import LLMBatchComponent as LLMBatchComponent
+from .assets.providers import AnthropicProvider as AnthropicProvider
+from .assets.providers import OpenAIProvider as OpenAIProvider
+from .assets.providers import Provider as Provider
+from .assets.resource import BatchResource as BatchResource
+from .inputs import Image as Image
+from .inputs import Pdf as Pdf
+from .policy import CommitPolicy as CommitPolicy
+from .policy import RetryBudget as RetryBudget
+from .records import BatchError as BatchError
