@@ -55,6 +55,10 @@ class Dialect(ABC):
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert: ...
 
     @abstractmethod
+    def continue_numbering(self, connection: sa.Connection, table: sa.Table) -> None:
+        """After rows were inserted with ids of their own, make new ids follow them."""
+
+    @abstractmethod
     def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
         """The SQL that follows a column to say that it is one of the values, and its parameters."""
 
@@ -124,6 +128,9 @@ class SQLite(Dialect):
     def insert(self, table: sa.Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
+    def continue_numbering(self, connection: sa.Connection, table: sa.Table) -> None:
+        """SQLite takes the highest id plus one."""
+
     def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
         return f"IN ({','.join('?' * len(values))})", tuple(values)
 
@@ -177,16 +184,26 @@ class PostgreSQL(Dialect):
     def insert(self, table: sa.Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
+    def continue_numbering(self, connection: sa.Connection, table: sa.Table) -> None:
+        if (id := table.autoincrement_column) is not None:
+            sequence = sa.func.pg_get_serial_sequence(str(table.name), str(id.name))
+            connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(id))))
+
     def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
         return "= ANY(%b::bytea[])", (list(values),)
 
     def relation(self, columns: Sequence[sa.Column[Any]], rows: Rows) -> tuple[str, tuple[Any, ...]]:
-        arrays = ", ".join(f"%b::{_POSTGRES_TYPES[column.type.python_type]}[]" for column in columns)
+        arrays = ", ".join(f"%b::{_postgres_type(column)}[]" for column in columns)
         names = ", ".join(f"column{number}" for number in range(1, len(columns) + 1))
         return f"unnest({arrays}) AS given ({names})", tuple(map(list, zip(*rows, strict=True)))
 
 
 _POSTGRES_TYPES = {int: "int8", float: "float8", bool: "bool", str: "text", bytes: "bytea"}
+
+
+def _postgres_type(column: sa.Column[Any]) -> str:
+    """JSON is given as text."""
+    return "json" if isinstance(column.type, sa.JSON) else _POSTGRES_TYPES[column.type.python_type]
 
 
 def connect(url: sa.URL) -> Dialect:

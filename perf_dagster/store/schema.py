@@ -4,6 +4,9 @@ import sqlalchemy as sa
 
 # The prefix lets the store share a PostgreSQL database with Dagster's own tables.
 PREFIX = "perf_dagster_"
+# Users' own stores and ledgers have names apart from those of batches.
+BATCH_PREFIX, USER_PREFIX = "batch:", "user:"
+FORMAT_1_HOLDER = "format 1:"  # starts the holder of spending that was recorded before that table existed
 
 metadata = sa.MetaData()
 

@@ -48,7 +48,7 @@ UNFINISHED = {
     "out": (
         {},
         {"prompt": "Submit {text}", "delivery": "batch_api"},
-    ),  # all but one row are with the provider
+    ),  # the provider has two rows
 }
 
 
