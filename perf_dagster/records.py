@@ -73,6 +73,7 @@ class Usage(Struct, frozen=True, gc=False):
     cache_write_tokens: int = 0  # of either lifetime
     cache_write_1h_tokens: int = 0
     reasoning_tokens: int = 0
+    us_only: bool = False  # the call was kept in the United States, for which Anthropic charges more
 
 
 class Finish(StrEnum):

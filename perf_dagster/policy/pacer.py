@@ -132,8 +132,11 @@ class Pacer:
         yield "configured tokens", configured.tokens, output, per_byte
         yield "configured input", configured.input_tokens, 0, per_byte
         yield "configured output", configured.output_tokens, output, 0
-        yield "stated requests", stated.requests, 1, 0
-        yield "stated tokens", stated.tokens, output if self.output_counts else 0, per_byte
+        # The user's figure wins, even a higher one: a gateway's headers may describe one deployment of many.
+        if configured.requests is None:
+            yield "stated requests", stated.requests, 1, 0
+        if configured.tokens is None:
+            yield "stated tokens", stated.tokens, output if self.output_counts else 0, per_byte
         yield "stated input", stated.input_tokens, 0, self.meter.uncached_per_byte
         yield "stated output", stated.output_tokens, output, 0
         if learnt_rate < math.inf:

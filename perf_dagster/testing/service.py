@@ -8,7 +8,7 @@ import msgspec
 
 from perf_dagster.records import BatchError
 from perf_dagster.testing.apis import Api, api_at
-from perf_dagster.testing.batches import BatchDesk
+from perf_dagster.testing.batches import BatchRoutes
 from perf_dagster.testing.http import Connection, Request, parse
 from perf_dagster.testing.live import LiveCalls
 from perf_dagster.testing.model import Model
@@ -28,7 +28,7 @@ class Service:
     def __init__(self, model: Model, loop: asyncio.AbstractEventLoop) -> None:
         self._model = model
         self._live = LiveCalls(model, loop)
-        self._batches = BatchDesk(model, loop)
+        self._batches = BatchRoutes(model, loop)
 
     def handle(self, request: Request, connection: Connection) -> None:
         path, api = _route(request.target)

@@ -12,6 +12,7 @@ from perf_dagster.wire.formats import (
     OPENAI_CHAT,
     OPENAI_EMBEDDINGS,
     OPENAI_RESPONSES,
+    unknown_format,
 )
 from perf_dagster.wire.params import CAP_PARAMS
 from perf_dagster.wire.pricer import Pricer
@@ -40,4 +41,5 @@ __all__ = [
     "WireFormat",
     "batch_client",
     "canonical_schema",
+    "unknown_format",
 ]

@@ -1,4 +1,4 @@
-"""What a provider's error means for the job. The status code alone does not tell."""
+"""A first guess at what a provider's error means for the job. The status code alone does not tell."""
 
 import re
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ _WAY_OUT = {
     "not_supported": "This server cannot do what was asked: check its start-up options, or use another.",
     "redirect": "Redirects are not followed, as they would carry the key. Set base_url to the target.",
     "proxy_auth": "Put the proxy's user and password in HTTPS_PROXY or HTTP_PROXY.",
+    "batch_only": 'Check the deployment\'s type: a batch deployment needs delivery="batch_api".',
     "bad_service_tier": "Remove service_tier from params, or allow that tier in the provider's project.",
 }
 
@@ -47,17 +48,23 @@ class _Rule(NamedTuple):
 # Azure's ordinary 429s use them.
 _RULES = (
     _Rule(FaultKind.THROTTLED, "rate_limited", "in_flight_budget_exhausted"),
+    # DashScope's limit a minute has OpenAI's code for no credit. Only its link and its own code differ.
+    _Rule(
+        FaultKind.THROTTLED, "rate_limited", r"#token-limit|throttling\.allocationquota|allocated quota exc"
+    ),
+    _Rule(FaultKind.THROTTLED, "batch_queue_full", "token_limit_exceeded", (400,)),  # Azure, on creation
     _Rule(FaultKind.REJECTED, "too_costly", "weight_exceeds_budget"),
     _Rule(
         FaultKind.FATAL,
         "no_credit",
         "insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit|billing_error"
         "|usage_limit_exceeded|spend_limit_(exceeded|reached)|organization_on_hold|budget_exceeded"
-        "|credit balance is too low|api usage limits",
+        "|credit balance is too low|api usage limits|arrearage",
     ),
     _Rule(
         FaultKind.FATAL, "bad_key", "api_key_invalid|invalid_api_key|authentication_error|api key not valid"
     ),
+    _Rule(FaultKind.FATAL, "bad_key", "security token included in the request is|signature we calculated"),
     # A LiteLLM proxy with no database says this of any key but its master key.
     _Rule(FaultKind.FATAL, "bad_key", "no_db_connection", (400,)),
     _Rule(
@@ -66,12 +73,13 @@ _RULES = (
         "context_length_exceeded|exceed_context_size|contextwindowexceeded|string_above_max_length"
         "|max_tokens_per_request|prompt is too long|maximum context length|maximum model length"
         r"|exceeds? (the )?context (window|limit|length)|input token count .{0,30}exceeds"
-        "|too large to process",
+        "|too large to process|input is too long|range of input length",
     ),
     _Rule(
         FaultKind.REJECTED,
         "content_filter",
-        "content_filter|responsibleaipolicyviolation|content_?policy_?violation|invalid_prompt|bio_policy",
+        "content_filter|responsibleaipolicyviolation|content_?policy_?violation|invalid_prompt|bio_policy"
+        "|data_?inspection_?failed",
     ),
     _Rule(FaultKind.REJECTED, "content_filter", "moderation|flagged|guardrail", (403,)),
     _Rule(
@@ -85,12 +93,20 @@ _RULES = (
     _Rule(
         FaultKind.FATAL,
         "unknown_model",
-        "model_not_found|deploymentnotfound|not a valid model|invalid model name|no endpoints found",
+        "model_not_found|deploymentnotfound|not a valid model|invalid model name|no endpoints found"
+        "|model identifier is invalid|on-demand throughput",
     ),
     _Rule(FaultKind.FATAL, "unknown_model", r"\bmodels?\b", (404,)),
+    _Rule(FaultKind.FATAL, "batch_only", "operationnotsupported", (400,)),
     _Rule(FaultKind.FATAL, "bad_service_tier", "param=service_tier", (400,)),
-    _Rule(FaultKind.THROTTLED, "overloaded", "server_is_overloaded|overloaded_error|server busy"),
-    _Rule(FaultKind.THROTTLED, "rate_limited", "rate_limit_e|slow_down|ramp_limit|throttling_error"),
+    _Rule(
+        FaultKind.THROTTLED,
+        "overloaded",
+        "server_is_overloaded|overloaded_error|server busy|capacity_exceeded",
+    ),
+    _Rule(
+        FaultKind.THROTTLED, "rate_limited", "rate_limit_e|slow_down|ramp_limit|throttling_?(error|exception)"
+    ),
 )
 
 _BY_STATUS = {
@@ -102,7 +118,10 @@ _BY_STATUS = {
     407: (FaultKind.FATAL, "proxy_auth"),
     409: (FaultKind.PASSING, "server_error"),
     413: (FaultKind.REJECTED, "request_too_large"),
+    424: (FaultKind.PASSING, "server_error"),  # Bedrock: the model failed
     429: (FaultKind.THROTTLED, "rate_limited"),
+    498: (FaultKind.THROTTLED, "overloaded"),  # Groq: the flex tier is full
+    499: (FaultKind.PASSING, "server_error"),  # Google: it cancelled the call itself
     501: (FaultKind.FATAL, "not_supported"),
     529: (FaultKind.THROTTLED, "overloaded"),
     # A gateway gave up waiting, and the model behind it may have gone on to finish.
@@ -216,7 +235,7 @@ def _message(error: dict[str, Any]) -> str:
     texts = [
         f"{entry.get('loc')}: {entry.get('msg')}" for entry in _objects(error, "detail") if "msg" in entry
     ]
-    texts += [error.get(name, "") for name in ("message", "error", "detail")]
+    texts += [error.get(name, "") for name in ("message", "Message", "error", "detail")]
     texts += [metadata.get("raw", "") for metadata in _objects(error, "metadata")]  # OpenRouter's upstream
     return " ".join(text for text in texts if text and isinstance(text, str))
 

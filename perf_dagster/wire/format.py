@@ -31,7 +31,7 @@ class Request(Struct, kw_only=True):
 class WireFormat(ABC):
     """How one API spells requests and replies. It holds no state and does no I/O.
 
-    A subclass needs `name`, `path`, `body` and `read`. The rest have defaults.
+    A subclass needs `name`, `path` (or `url`), `body` and `read`. The rest have defaults.
     """
 
     name: str  # stored beside each answer, to find the format that reads it: never change it
@@ -45,6 +45,7 @@ class WireFormat(ABC):
     # True if the text of a lone user message goes into the body once, unchanged, and changes
     # nothing else there. Such bodies are then cut from a template, without calling `body`.
     copies_text = False
+    batch_api: type[Any] | None = None  # a subclass of BatchClient, for delivery="batch_api"
 
     def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         """The fields that all requests share, less the cap. Called once; may raise BatchError."""

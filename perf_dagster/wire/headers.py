@@ -23,13 +23,22 @@ def stated_limits(header: Callable[[str], str | None]) -> StatedLimits | None:
     """The tightest of each kind of limit. Azure's -1 for "not stated" is no limit."""
     limits = {}
     for kind, names in _LIMIT_HEADERS.items():
-        if stated := [limit for name in names if (limit := _number(header(name)))]:
+        if stated := [limit for name in names if (limit := _per_minute(header, name))]:
             limits[kind] = min(stated)
     # Anthropic's "tokens" repeats whichever of its limits is tightest just then: it is a limit on
     # the sum only where it differs from both.
     if limits.get("tokens") in (limits.get("input_tokens"), limits.get("output_tokens")):
         limits.pop("tokens", None)
     return StatedLimits(**limits) if limits else None
+
+
+def _per_minute(header: Callable[[str], str | None], name: str) -> float | None:
+    limit = _number(header(name))
+    if not limit or not name.startswith("x-ratelimit-limit-"):
+        return limit
+    # Azure states the period. A day's allowance is no pace: it may all be used in a minute.
+    period_s = _number(header(name.replace("-limit-", "-renewalperiod-"))) or 60
+    return limit * 60 / period_s if period_s <= 60 else None
 
 
 def retry_after_s(header: Callable[[str], str | None]) -> float | None:

@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
 from perf_dagster.records import BatchError
+from perf_dagster.wire import claude
+from perf_dagster.wire.price_names import find_model
 
 RATE_NAMES = (
     "input_mtok",
@@ -17,15 +19,9 @@ RATE_NAMES = (
     "output_reasoning_mtok",
     "requests_kcount",
 )
-# Models that only their vendor serves, so that whoever offers one passes on the vendor's bill.
-_CLOSED_MODELS = {
-    "openai": r"(ft:)?(gpt-[3-9]|gpt-\d\d|chatgpt-|o\d)|text-embedding-(3|ada)",
-    "anthropic": "claude-",
-    "google": "gemini-",
-    "x-ai": "grok-",
-    "voyageai": "voyage-",
-}
-_ROUTE = re.compile(r"^(openai|azure|anthropic|gemini|google|vertex_ai|xai|x-ai|voyage)/")
+REGIONAL_SURCHARGE = 1.1  # on every token, for a Claude that runs in a chosen region or country
+_REGIONAL_VERTEX = re.compile(r"googleapis\.com/.*/locations/(?!global)")
+_HALF_PRICE_BATCHES = ("openai", "azure")  # of every model, though genai-prices lists only some
 
 
 class Rates(NamedTuple):
@@ -42,7 +38,7 @@ class Rates(NamedTuple):
 
 
 class PriceList(Protocol):
-    def current(self, service_tier: str | None) -> list[Rates]:
+    def current(self, service_tier: str | None, us_only: bool) -> list[Rates]:
         """The rates in force now, those for the largest requests first."""
 
     def possible(self) -> list[Rates]:
@@ -72,7 +68,7 @@ class UserPrices:
                 raise BatchError(f"prices[{model!r}] needs {name}, in dollars a million tokens (0 if free).")
         self._rates = [_rates({name: rate / 2 if batch else rate for name, rate in stated.items()})]
 
-    def current(self, service_tier: str | None) -> list[Rates]:
+    def current(self, service_tier: str | None, us_only: bool) -> list[Rates]:
         return self._rates
 
     def possible(self) -> list[Rates]:
@@ -93,11 +89,19 @@ def check_prices(prices: Mapping[str, Mapping[str, float]]) -> None:
 class PublishedPrices:
     """Takes rates out of genai-prices, whose own arithmetic costs 100 microseconds a call."""
 
-    def __init__(self, provider: Any, model: Any, params: Mapping[str, Any], *, batch: bool) -> None:
+    def __init__(
+        self, provider: Any, model: Any, params: Mapping[str, Any], *, batch: bool, regional: bool
+    ) -> None:
         self._model = model
         # genai-prices gives no discounts for a model that it found under another provider.
         self._has_variants = any(model is own for own in provider.models)
         self._batch = batch
+        lists_batch = self._has_variants and any("processing" in v.when for v in model.price_variants or ())
+        self._factor = 0.5 if batch and provider.id in _HALF_PRICE_BATCHES and not lists_batch else 1.0
+        geo = params.get("inference_geo")
+        self._is_regional = regional or geo == "us"
+        # Unless params say, the workspace's own default applies, which we cannot see.
+        self._may_be_regional = self._is_regional or (provider.id == "anthropic" and geo is None)
         self._asked_tier = params.get("service_tier")
         self._context = {"processing": "batch"} if batch else {}
         if "speed" in params:
@@ -107,27 +111,17 @@ class PublishedPrices:
     def find(
         cls, address: str, model_name: str, params: Mapping[str, Any], *, batch: bool
     ) -> "PublishedPrices | None":
-        from genai_prices.data_snapshot import get_snapshot
-
-        snapshot = get_snapshot()
-        name = model_name.lower()
-        try:
-            try:
-                provider = snapshot.find_provider(None, None, address)
-            except LookupError:
-                name = _ROUTE.sub("", name)
-                vendors = (vendor for vendor, pattern in _CLOSED_MODELS.items() if re.match(pattern, name))
-                provider = snapshot.find_provider(None, next(vendors, None), None)
-            _, model = snapshot.find_provider_model(name, provider, None, None)
-        except LookupError:
+        if (found := find_model(address, model_name)) is None:
             return None
+        provider, model = found
         price = model.get_prices(datetime.now(UTC))
-        if all(getattr(price, rate) is None for rate in RATE_NAMES) and not name.endswith(":free"):
+        if all(getattr(price, rate) is None for rate in RATE_NAMES) and not model_name.endswith(":free"):
             return None
-        return cls(provider, model, params, batch=batch)
+        regional = bool(_REGIONAL_VERTEX.search(address)) and claude.version(model_name) >= (4, 5)
+        return cls(provider, model, params, batch=batch, regional=regional)
 
-    def current(self, service_tier: str | None) -> list[Rates]:
-        return self._at(datetime.now(UTC), service_tier or self._asked_tier)
+    def current(self, service_tier: str | None, us_only: bool) -> list[Rates]:
+        return self._at(datetime.now(UTC), service_tier or self._asked_tier, us_only or self._is_regional)
 
     def possible(self) -> list[Rates]:
         tiers = {None, self._asked_tier}
@@ -135,9 +129,11 @@ class PublishedPrices:
             tiers |= {variant.when.get("service_tier") for variant in self._model.price_variants or ()}
         now = datetime.now(UTC)
         moments = [now + timedelta(minutes=30 * step) for step in range(49)]  # some go by time of day
-        return list({rates for moment in moments for tier in tiers for rates in self._at(moment, tier)})
+        lists = (self._at(moment, tier, self._may_be_regional) for moment in moments for tier in tiers)
+        return list({rates for each in lists for rates in each})
 
-    def _at(self, moment: datetime, service_tier: str | None) -> list[Rates]:
+    def _at(self, moment: datetime, service_tier: str | None, regional: bool) -> list[Rates]:
+        factor = self._factor * (REGIONAL_SURCHARGE if regional else 1)
         context = dict(self._context)
         if service_tier and not self._batch:
             context["service_tier"] = service_tier
@@ -145,7 +141,7 @@ class PublishedPrices:
         stated = {name: rate for name in RATE_NAMES if (rate := getattr(price, name)) is not None}
         starts = {tier.start for rate in stated.values() for tier in getattr(rate, "tiers", ())}
         return [
-            _rates({name: _rate_above(rate, above) for name, rate in stated.items()}, above)
+            _rates({name: _rate_above(rate, above) * factor for name, rate in stated.items()}, above)
             for above in sorted({-1, *starts}, reverse=True)
         ]
 

@@ -32,7 +32,7 @@ class Pricer:
         else:
             self._list = PublishedPrices.find(endpoint.address, model, params, batch=batch)
         self.known = self._list is not None
-        self._rates: dict[str | None, list[Rates]] = {}
+        self._rates: dict[tuple[str | None, bool], list[Rates]] = {}
         self._ceilings: list[tuple[int, float, float, float]] = []
         self._rates_expire = self._ceilings_expire = 0.0
 
@@ -42,9 +42,10 @@ class Pricer:
             return None
         if (now := time.monotonic()) >= self._rates_expire:
             self._rates, self._rates_expire = {}, now + RATES_LIFETIME_S
-        sizes = self._rates.get(service_tier)
+        terms = (service_tier, usage.us_only)
+        sizes = self._rates.get(terms)
         if sizes is None:
-            sizes = self._rates[service_tier] = self._list.current(service_tier)
+            sizes = self._rates[terms] = self._list.current(*terms)
         for rates in sizes:
             if usage.input_tokens > rates.above:
                 break

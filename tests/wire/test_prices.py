@@ -71,7 +71,11 @@ def test_costs_equal_genai_prices_and_stay_under_the_bound(provider_id, monkeypa
                 genai_request_timestamp=now,
             )
             cost = ours.cost(usage, tier)
-            assert cost == pytest.approx(float(theirs.total_price), rel=1e-12), (model, usage, context)
+            expected = float(theirs.total_price)
+            if batch and provider_id in ("openai", "azure"):  # their Batch APIs halve every model's price
+                live = pricer(model, URLS[provider_id], params=params).cost(usage)
+                expected = live / 2 if expected == pytest.approx(live) else expected
+            assert cost == pytest.approx(expected, rel=1e-12), (model, usage, context)
             for slack in (0, 100_000):
                 assert cost <= ours.upper_bound(usage.input_tokens + slack, usage.output_tokens)
             compared += 1

@@ -1,5 +1,5 @@
 """Both Batch APIs."""
 
-from perf_dagster.testing.batches.desk import BatchDesk
+from perf_dagster.testing.batches.routes import BatchRoutes
 
-__all__ = ["BatchDesk"]
+__all__ = ["BatchRoutes"]

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from perf_dagster.testing.apis import MESSAGES, Body, Completion
 from perf_dagster.testing.batches.batch import REJECTION, WINDOW_S, Batch, Ending, Row, embedded, json_line
-from perf_dagster.testing.batches.shelf import Shelf, page
+from perf_dagster.testing.batches.collection import Collection, page
 from perf_dagster.testing.http import Request, parse
 from perf_dagster.testing.model import Model
 from perf_dagster.testing.script import Error, Raw, Rejected
@@ -24,11 +24,11 @@ class _Line(Struct, gc=False):
     params: msgspec.Raw
 
 
-class _Order(Struct):
+class _Creation(Struct):
     requests: Annotated[list[_Line], Meta(min_length=1)]
 
 
-_ORDER = msgspec.json.Decoder(_Order)
+_CREATION = msgspec.json.Decoder(_Creation)
 
 
 class AnthropicBatch(Batch):
@@ -82,7 +82,7 @@ class AnthropicBatch(Batch):
 
 class AnthropicBatches:
     def __init__(self, model: Model) -> None:
-        self.shelf = Shelf[AnthropicBatch](model, "message batch")
+        self.collection = Collection[AnthropicBatch](model, "message batch")
         self._model = model
 
     def create(self, request: Request) -> Body:
@@ -91,33 +91,33 @@ class AnthropicBatches:
             raise Rejected(ANTHROPIC.out_of_credit.status, ANTHROPIC.out_of_credit.message)
         if len(request.body) > (limit := settings.batch_max_bytes or MAX_BYTES):
             raise Rejected(413, f"The batch has {len(request.body)} bytes; the limit is {limit}.")
-        rows = [(line.custom_id, line.params) for line in parse(request.body, _ORDER).requests]
+        rows = [(line.custom_id, line.params) for line in parse(request.body, _CREATION).requests]
         if len(rows) > (limit := settings.batch_max_requests or MAX_REQUESTS):
             raise Rejected(400, f"requests: the batch has {len(rows)}; the limit is {limit}")
         if len(dict(rows)) < len(rows):
             raise Rejected(400, "requests: each custom_id must be unique")
-        queued = sum(batch.total for batch in self.shelf.items.values() if batch.ending is None)
+        queued = sum(batch.total for batch in self.collection.items.values() if batch.ending is None)
         if (most := settings.batch_max_queued_requests) and queued + len(rows) > most:
             raise Rejected(
                 429, f"This batch would pass the limit of {most} requests in the processing queue."
             )
 
         batch = AnthropicBatch(self._model, request, rows)
-        self.shelf.items[batch.id] = batch
+        self.collection.items[batch.id] = batch
         return batch.describe()
 
     def list(self, request: Request) -> Body:
-        return page(self.shelf.newest_first(request), request.query(), default_limit=20, max_limit=1000)
+        return page(self.collection.newest_first(request), request.query(), default_limit=20, max_limit=1000)
 
     def results(self, request: Request, batch_id: str) -> bytes:
         return bytes(self._ended(request, batch_id).results)
 
     def delete(self, request: Request, batch_id: str) -> Body:
-        del self.shelf.items[self._ended(request, batch_id).id]
+        del self.collection.items[self._ended(request, batch_id).id]
         return {"id": batch_id, "message_batch_id": batch_id, "type": "message_batch_deleted"}
 
     def _ended(self, request: Request, batch_id: str) -> AnthropicBatch:
-        batch = self.shelf.get(request, batch_id)
+        batch = self.collection.get(request, batch_id)
         if batch.ending is None:
             raise Rejected(400, f"Batch {batch_id} has not ended yet.")
         return batch

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from perf_dagster.testing.apis import Api, Body, Completion
-from perf_dagster.testing.batches.shelf import Stored
+from perf_dagster.testing.batches.collection import Stored
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.model import Model
 from perf_dagster.testing.script import Error, Hang, Raw, Rejected

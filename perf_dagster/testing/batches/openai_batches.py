@@ -7,9 +7,9 @@ from msgspec import Meta, Struct
 
 from perf_dagster.testing.apis import Api, Body, Completion, api_at
 from perf_dagster.testing.batches.batch import REJECTION, WINDOW_S, Batch, Ending, embedded, json_line
+from perf_dagster.testing.batches.collection import Collection, page
 from perf_dagster.testing.batches.openai_files import File, OpenAIFiles
 from perf_dagster.testing.batches.openai_input import InputFile, batch_fault, read_input
-from perf_dagster.testing.batches.shelf import Shelf, page
 from perf_dagster.testing.http import Request, parse
 from perf_dagster.testing.model import Model
 from perf_dagster.testing.script import Error, Raw, Rejected
@@ -20,23 +20,29 @@ _STATUSES = {"complete": "completed", "expire": "expired", "reject": "failed", "
 _Metadata = dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]]
 
 
-class _Order(Struct):
+class _Creation(Struct):
     input_file_id: str
     endpoint: str
     completion_window: Literal["24h"]
     metadata: Annotated[_Metadata, Meta(max_length=16)] | None = None
 
 
-_ORDER = msgspec.json.Decoder(_Order)
+_CREATION = msgspec.json.Decoder(_Creation)
 
 
 class OpenAIBatch(Batch):
     def __init__(
-        self, model: Model, request: Request, api: Api, order: _Order, source: InputFile, files: OpenAIFiles
+        self,
+        model: Model,
+        request: Request,
+        api: Api,
+        creation: _Creation,
+        source: InputFile,
+        files: OpenAIFiles,
     ) -> None:
         super().__init__("batch_", model, request, api, source.rows)
         self.source = source
-        self._order = order
+        self._creation = creation
         self._files = files
         self._validated = False
         self._lines = {"output": bytearray(), "error": bytearray()}
@@ -64,7 +70,7 @@ class OpenAIBatch(Batch):
         return {
             "id": self.id,
             "object": "batch",
-            **msgspec.structs.asdict(self._order),
+            **msgspec.structs.asdict(self._creation),
             "model": self.source.model,
             "status": status,
             "errors": {"object": "list", "data": [fault]} if status == "failed" else None,
@@ -128,36 +134,36 @@ class OpenAIBatch(Batch):
 
 class OpenAIBatches:
     def __init__(self, model: Model, files: OpenAIFiles) -> None:
-        self.shelf = Shelf[OpenAIBatch](model, "batch")
+        self.collection = Collection[OpenAIBatch](model, "batch")
         self._model = model
         self._files = files
 
     def create(self, request: Request) -> Body:
-        order: _Order = parse(request.body, _ORDER)
-        api = api_at(order.endpoint)
+        creation: _Creation = parse(request.body, _CREATION)
+        api = api_at(creation.endpoint)
         if api is None or api.vendor is not OPENAI:
-            raise Rejected(400, f"endpoint: {order.endpoint!r} cannot be batched")
-        file = self._files.shelf.get(request, order.input_file_id)
+            raise Rejected(400, f"endpoint: {creation.endpoint!r} cannot be batched")
+        file = self._files.collection.get(request, creation.input_file_id)
         if file.purpose != "batch":
             raise Rejected(400, "input_file_id: the file's purpose must be 'batch'")
         if self._model.settings.out_of_credit:
             raise Rejected(400, "Billing hard limit has been reached", "billing_hard_limit_reached")
 
-        source = read_input(file.content, order.endpoint, api, request, self._model.settings)
+        source = read_input(file.content, creation.endpoint, api, request, self._model.settings)
         source.fault = source.fault or self._queue_fault(source)
-        batch = OpenAIBatch(self._model, request, api, order, source, self._files)
-        self.shelf.items[batch.id] = batch
+        batch = OpenAIBatch(self._model, request, api, creation, source, self._files)
+        self.collection.items[batch.id] = batch
         return batch.describe()
 
     def list(self, request: Request) -> Body:
-        batches = self.shelf.newest_first(request)
+        batches = self.collection.newest_first(request)
         return {"object": "list", **page(batches, request.query(), default_limit=20, max_limit=100)}
 
     def _queue_fault(self, source: InputFile) -> Body | None:
         limit = self._model.settings.batch_max_queued_tokens
         queued = sum(
             batch.source.tokens
-            for batch in self.shelf.items.values()
+            for batch in self.collection.items.values()
             if batch.ending is None and batch.source.model == source.model
         )
         if limit is None or queued + source.tokens <= limit:

@@ -3,7 +3,7 @@
 from email import message_from_bytes, message_from_string
 
 from perf_dagster.testing.apis import Body
-from perf_dagster.testing.batches.shelf import Shelf, Stored, page
+from perf_dagster.testing.batches.collection import Collection, Stored, page
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.model import Model
 from perf_dagster.testing.script import Rejected
@@ -35,11 +35,11 @@ class File(Stored):
 
 class OpenAIFiles:
     def __init__(self, model: Model) -> None:
-        self.shelf = Shelf[File](model, "file")
+        self.collection = Collection[File](model, "file")
         self._model = model
 
     def store(self, file: File) -> File:
-        self.shelf.items[file.id] = file
+        self.collection.items[file.id] = file
         self._model.ledger.stats.files += 1
         return file
 
@@ -58,20 +58,22 @@ class OpenAIFiles:
         return self.store(File(request.api_key, name, purpose, content)).describe()
 
     def get(self, request: Request, file_id: str) -> Body:
-        return self.shelf.get(request, file_id).describe()
+        return self.collection.get(request, file_id).describe()
 
     def content(self, request: Request, file_id: str) -> bytes:
-        return self.shelf.get(request, file_id).content
+        return self.collection.get(request, file_id).content
 
     def list(self, request: Request) -> Body:
         query = request.query()
         files = [
-            file for file in self.shelf.newest_first(request) if query.get("purpose") in (None, file.purpose)
+            file
+            for file in self.collection.newest_first(request)
+            if query.get("purpose") in (None, file.purpose)
         ]
         return {"object": "list", **page(files, query, default_limit=10_000, max_limit=10_000)}
 
     def delete(self, request: Request, file_id: str) -> Body:
-        del self.shelf.items[self.shelf.get(request, file_id).id]
+        del self.collection.items[self.collection.get(request, file_id).id]
         self._model.ledger.stats.files -= 1
         return {"id": file_id, "object": "file", "deleted": True}
 

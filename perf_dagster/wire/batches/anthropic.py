@@ -78,13 +78,13 @@ class AnthropicBatches(BatchClient):
 
     async def create(self, token: str, file_id: str | None, lines: Sequence[bytes]) -> str:
         body = msgspec.json.encode({"requests": [Raw(line) for line in lines]})
-        return (await self._call("POST", _BATCHES, _Batch, body=body)).id
+        return (await self.call("POST", _BATCHES, _Batch, body=body)).id
 
     async def find(
         self, token: str, file_id: str | None, rows: int, since: float, known_ids: Collection[str]
     ) -> Found:
         undecided = False
-        latest = since + self._endpoint.timeout_s + CLOCK_SKEW_S
+        latest = since + self.endpoint.timeout_s + CLOCK_SKEW_S
         for batch in await self._created_since(since - CLOCK_SKEW_S):
             status = batch.status()
             if status.total != rows or status.batch_id in known_ids:
@@ -96,7 +96,7 @@ class AnthropicBatches(BatchClient):
         return Found(None, undecided)
 
     async def status(self, batch_id: str) -> BatchStatus:
-        return (await self._call("GET", _path(batch_id), _Batch, names_a_batch=True)).status()
+        return (await self.call("GET", _path(batch_id), _Batch, names_a_batch=True)).status()
 
     async def cancel(self, batch_id: str) -> None:
         await self._cancel(f"{_path(batch_id)}/cancel", batch_id)
@@ -109,7 +109,7 @@ class AnthropicBatches(BatchClient):
         query: dict[str, str | int] = {"limit": 100}
         batches: list[_Batch] = []
         while True:
-            page = await self._call("GET", _BATCHES, _Page, query=query)  # newest first
+            page = await self.call("GET", _BATCHES, _Page, query=query)  # newest first
             recent = [batch for batch in page.data if batch.created_at.timestamp() >= earliest]
             batches += recent
             if not page.has_more or not recent or len(recent) < len(page.data):
@@ -123,15 +123,15 @@ class AnthropicBatches(BatchClient):
         message = f"Batch {status.batch_id} may be ours, but its results, which would tell, are unreadable."
         raise BatchCallError(Fault(FaultKind.LOST, "unreadable_reply", message))
 
-    def _result_paths(self, status: BatchStatus) -> list[str]:
+    def result_paths(self, status: BatchStatus) -> list[str]:
         # Not the batch's results_url, which would take the key past a gateway to another host.
         return [f"{_path(status.batch_id)}/results"]
 
-    def _parse(self, line: bytes) -> Result:
+    def parse_result(self, line: bytes) -> Result:
         parsed = _decode_line(line)
         outcome = parsed.result
         if outcome.type == "succeeded":
-            return parsed.custom_id, self._reply(outcome.message)
+            return parsed.custom_id, self.reply(outcome.message)
         if outcome.type == "errored":
             return parsed.custom_id, error_in_reply(outcome.error).fault
         return parsed.custom_id, _NOT_RUN.get(outcome.type, UNREADABLE)

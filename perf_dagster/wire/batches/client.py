@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from perf_dagster.records import Fault, FaultKind, Reply, RequestSpec
+from perf_dagster.records import BatchError, Fault, FaultKind, Reply, RequestSpec
 from perf_dagster.wire.builder import RequestBuilder
 from perf_dagster.wire.connection import Connection
 from perf_dagster.wire.endpoint import Endpoint
@@ -67,7 +67,7 @@ class BatchClient(ABC):
 
     def __init__(self, endpoint: Endpoint, spec: RequestSpec) -> None:
         self.builder = RequestBuilder(endpoint, spec)
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._connection = Connection(endpoint, spec, max_connections=4)
 
     async def __aenter__(self) -> Self:
@@ -106,17 +106,22 @@ class BatchClient(ABC):
         """Deletes the rows' copies at the provider, results included. Safe to repeat."""
 
     @abstractmethod
-    def _result_paths(self, status: BatchStatus) -> list[str]: ...
+    def result_paths(self, status: BatchStatus) -> list[str]:
+        """Where the results are, as JSON Lines. Each path is added to the base URL."""
 
     @abstractmethod
-    def _parse(self, line: bytes) -> Result: ...
+    def parse_result(self, line: bytes) -> Result:
+        """A line's custom id, and `reply` of its body, or its fault."""
+
+    def url(self, path: str, query: Mapping[str, str | int] | None = None) -> str:
+        return self.endpoint.url(path, query)
 
     async def results(self, status: BatchStatus) -> AsyncGenerator[list[Result]]:
         """Results by custom id, in any order. A row that is not among them has none."""
         piece: list[Result] = []
         size = 0
         try:
-            for path in self._result_paths(status):
+            for path in self.result_paths(status):
                 async with aclosing(self._lines(path)) as lines:
                     async for line in lines:
                         if result := self._result(line):
@@ -135,7 +140,7 @@ class BatchClient(ABC):
     async def _lines(self, path: str) -> AsyncGenerator[bytes]:
         """Of a line that is over the limit, only enough is kept to tell so."""
         pending = bytearray()
-        async with aclosing(self._connection.download(self._endpoint.url(path))) as chunks:
+        async with aclosing(self._connection.download(self.url(path))) as chunks:
             async for chunk in chunks:
                 *ends, rest = chunk.split(b"\n")
                 for end in ends:
@@ -151,9 +156,9 @@ class BatchClient(ABC):
         if len(line) <= MAX_REPLY_BYTES:
             try:
                 try:
-                    custom_id, outcome = self._parse(line)
+                    custom_id, outcome = self.parse_result(line)
                 except (msgspec.DecodeError, UnicodeDecodeError):
-                    custom_id, outcome = self._parse(mended(line))
+                    custom_id, outcome = self.parse_result(mended(line))
                 if isinstance(outcome, Fault):
                     outcome = self._connection.redacted(outcome)
                 return custom_id, outcome
@@ -164,11 +169,11 @@ class BatchClient(ABC):
             (named[1].decode(), TOO_LARGE if len(line) > MAX_REPLY_BYTES else UNREADABLE) if named else None
         )
 
-    def _reply(self, body: msgspec.Raw) -> Reply | Fault:
-        replies = read_replies(self._endpoint.format, bytes(body), [1])
+    def reply(self, body: bytes | msgspec.Raw) -> Reply | Fault:
+        replies = read_replies(self.endpoint.format, bytes(body), [1])
         return replies if isinstance(replies, Fault) else replies[0]
 
-    async def _call(
+    async def call(
         self,
         method: str,
         path: str,
@@ -178,8 +183,9 @@ class BatchClient(ABC):
         query: Mapping[str, str | int] | None = None,
         names_a_batch: bool = False,
     ) -> T:
+        """Sends with the format's credentials, and reads the JSON reply. Raises BatchCallError."""
         try:
-            answer = await self._connection.send(method, self._endpoint.url(path, query), body)
+            answer = await self._connection.send(method, self.url(path, query), body)
         except CallError as error:
             raise self._failure(error.fault, None) from None
         if not 200 <= answer.status < 300:
@@ -193,14 +199,14 @@ class BatchClient(ABC):
 
     async def _cancel(self, path: str, batch_id: str) -> None:
         try:
-            await self._call("POST", path, object, body=b"", names_a_batch=True)
+            await self.call("POST", path, object, body=b"", names_a_batch=True)
         except BatchCallError as error:
             if error.status not in (400, 409) or not (await self.status(batch_id)).ended:
                 raise
 
     async def _delete(self, path: str) -> None:
         try:
-            await self._call("DELETE", path, object)
+            await self.call("DELETE", path, object)
         except BatchCallError as error:
             if error.status != 404:
                 raise
@@ -211,3 +217,10 @@ class BatchClient(ABC):
         elif fault.cause in ("not_found", "not_supported"):
             fault = Fault(FaultKind.FATAL, "no_batch_api", f"{_NO_BATCH_API} (HTTP {status})")
         return BatchCallError(self._connection.redacted(fault), status)
+
+
+def batch_client(endpoint: Endpoint, spec: RequestSpec) -> BatchClient:
+    if endpoint.format.batch_api is None:
+        raise BatchError('This provider has no Batch API that can be used here. Use delivery="live".')
+    client: BatchClient = endpoint.format.batch_api(endpoint, spec)
+    return client

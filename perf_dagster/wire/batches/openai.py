@@ -1,13 +1,15 @@
 """OpenAI's Batch API: upload a file, create a batch from it, download one or two files."""
 
+import asyncio
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec import Raw, Struct
 
-from perf_dagster.records import Fault, FaultKind
+from perf_dagster.records import Fault, FaultKind, RequestSpec
 from perf_dagster.wire.batches.client import (
     CANCELLED,
     CLOCK_SKEW_S,
@@ -19,9 +21,13 @@ from perf_dagster.wire.batches.client import (
     Found,
     Result,
 )
+from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import classify, error_in_reply
 from perf_dagster.wire.http import Upload
 
+IMPORT_POLL_S = 1.0
+
+_AZURE_DEPLOYMENT = re.compile(r"(?<=/openai)/deployments/([^/?]+)")
 _TOKEN_KEY = "perf_dagster_token"
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _NO_OUTPUT = Fault(FaultKind.LOST, "incomplete_results", "A batch has answered rows, but no output file yet.")
@@ -76,6 +82,17 @@ class OpenAIBatches(BatchClient):
     max_requests = 50_000
     max_bytes = 199_000_000
 
+    def __init__(self, endpoint: Endpoint, spec: RequestSpec) -> None:
+        self._route = "/v1" + endpoint.format.path
+        # Azure's older URLs name the deployment. Files and batches are outside it, so each line names it.
+        if deployment := _AZURE_DEPLOYMENT.search(endpoint.address):
+            spec = msgspec.structs.replace(spec, model=unquote(deployment[1]))
+            self._route = endpoint.format.path
+        super().__init__(endpoint, spec)
+
+    def url(self, path: str, query: Mapping[str, str | int] | None = None) -> str:
+        return _AZURE_DEPLOYMENT.sub("", super().url(path, query))
+
     def line(self, custom_id: str, prompt: bytes, files: Mapping[str, bytes]) -> bytes:
         body = Raw(self.builder.body([prompt], files))
         return msgspec.json.encode(
@@ -84,7 +101,13 @@ class OpenAIBatches(BatchClient):
 
     async def upload(self, token: str, lines: Sequence[bytes]) -> str:
         upload = Upload({"purpose": "batch"}, _filename(token), b"\n".join([*lines, b""]))
-        return (await self._call("POST", "/files", _Object, body=upload)).id
+        file = await self.call("POST", "/files", _Object, body=upload)
+        for _ in range(int(self.endpoint.timeout_s / IMPORT_POLL_S)):
+            if file.status not in ("pending", "running"):  # Azure makes no batch of a file before then
+                break
+            await asyncio.sleep(IMPORT_POLL_S)
+            file = await self.call("GET", f"/files/{quote(file.id, '')}", _Object)
+        return file.id
 
     async def create(self, token: str, file_id: str | None, lines: Sequence[bytes]) -> str:
         request = {
@@ -93,14 +116,14 @@ class OpenAIBatches(BatchClient):
             "completion_window": "24h",
             "metadata": {_TOKEN_KEY: token},
         }
-        return (await self._call("POST", "/batches", _Object, body=msgspec.json.encode(request))).id
+        return (await self.call("POST", "/batches", _Object, body=msgspec.json.encode(request))).id
 
     async def find(
         self, token: str, file_id: str | None, rows: int, since: float, known_ids: Collection[str]
     ) -> Found:
         query: dict[str, str | int] = {"limit": 100}
         while True:
-            page = await self._call("GET", "/batches", _Page, query=query)
+            page = await self.call("GET", "/batches", _Page, query=query)
             for batch in page.data:
                 is_ours = (batch.metadata or {}).get(_TOKEN_KEY) == token
                 if (is_ours or (file_id and batch.input_file_id == file_id)) and batch.id not in known_ids:
@@ -114,7 +137,7 @@ class OpenAIBatches(BatchClient):
             query["after"] = last.id
 
     async def status(self, batch_id: str) -> BatchStatus:
-        batch = await self._call("GET", f"/batches/{quote(batch_id, '')}", _Object, names_a_batch=True)
+        batch = await self.call("GET", f"/batches/{quote(batch_id, '')}", _Object, names_a_batch=True)
         counts = batch.request_counts or _Counts()
         files = tuple(filter(None, [batch.output_file_id, batch.error_file_id]))
         if (
@@ -150,24 +173,20 @@ class OpenAIBatches(BatchClient):
         query: dict[str, str | int] = {"purpose": "batch"}
         ids: list[str] = []
         while True:
-            page = await self._call("GET", "/files", _Page, query=query)
+            page = await self.call("GET", "/files", _Page, query=query)
             ids += [file.id for file in page.data if file.filename == _filename(token)]
             if not page.has_more or not page.data:
                 return ids
             query["after"] = page.data[-1].id
 
-    @property
-    def _route(self) -> str:
-        return "/v1" + self._endpoint.format.path
-
-    def _result_paths(self, status: BatchStatus) -> list[str]:
+    def result_paths(self, status: BatchStatus) -> list[str]:
         return [f"/files/{quote(file_id, '')}/content" for file_id in status.result_files]
 
-    def _parse(self, line: bytes) -> Result:
+    def parse_result(self, line: bytes) -> Result:
         parsed = _decode_line(line)
         response, error = parsed.response or _Response(), parsed.error
         if response.status_code == 200:
-            return parsed.custom_id, self._reply(response.body)
+            return parsed.custom_id, self.reply(response.body)
         if isinstance(error, dict) and (not_run := _NOT_RUN.get(str(error.get("code")))):
             return parsed.custom_id, not_run
         if response.status_code and response.status_code >= 400:
@@ -176,7 +195,7 @@ class OpenAIBatches(BatchClient):
         if error:
             return parsed.custom_id, error_in_reply(error).fault
         # With no usable status, a body that holds an answer was still paid for.
-        return parsed.custom_id, self._reply(response.body) if parsed.response else UNREADABLE
+        return parsed.custom_id, self.reply(response.body) if parsed.response else UNREADABLE
 
 
 def _filename(token: str) -> str:

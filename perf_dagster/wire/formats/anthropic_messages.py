@@ -7,6 +7,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Message, Reply, RequestSpec, TextPart
+from perf_dagster.wire import claude
+from perf_dagster.wire.batches.anthropic import AnthropicBatches
 from perf_dagster.wire.faults import error_in_reply, unusable
 from perf_dagster.wire.format import Request, WireFormat
 from perf_dagster.wire.formats.usage import anthropic_usage
@@ -15,7 +17,6 @@ from perf_dagster.wire.params import with_output_format
 from perf_dagster.wire.schemas import anthropic_schema
 from perf_dagster.wire.server import Server
 
-DEFAULT_OUTPUT_CAP = 4096
 API_VERSION = "2026-10-21"
 API_VERSION_WITH_SAMPLING = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -60,6 +61,7 @@ class AnthropicMessages(WireFormat):
     reserved_params = ("system",)
     image_tokens = 10_000
     copies_text = True
+    batch_api: type[Any] | None = AnthropicBatches
 
     def headers(self, server: Server, spec: RequestSpec, key: str | None) -> dict[str, str]:
         samples = any(name in spec.params for name in ("temperature", "top_p", "top_k"))
@@ -70,11 +72,10 @@ class AnthropicMessages(WireFormat):
         return headers
 
     def default_cap(self, spec: RequestSpec) -> int:
-        thinking = spec.params.get("thinking")
-        budget = thinking.get("budget_tokens") if isinstance(thinking, Mapping) else None
-        return DEFAULT_OUTPUT_CAP + (budget if isinstance(budget, int) else 0)
+        return claude.default_cap(spec)
 
     def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
+        claude.check_thinking(spec)
         settings = super().settings(server, spec)
         if spec.schema is not None:
             output_format = {"type": "json_schema", "schema": anthropic_schema(spec.schema)}

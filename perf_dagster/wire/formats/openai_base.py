@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from perf_dagster.records import FilePart, LinkPart, RequestSpec, TextPart
+from perf_dagster.wire.batches.openai import OpenAIBatches
+from perf_dagster.wire.claude import is_claude
 from perf_dagster.wire.format import Request, WireFormat
-from perf_dagster.wire.schemas import check_openai_limits, openai_schema
+from perf_dagster.wire.schemas import anthropic_schema, check_openai_limits, openai_schema
 from perf_dagster.wire.server import Server
 
 AZURE_DOMAINS = ("azure.com", "azure.us", "azure.cn", "azure-api.net")
@@ -18,6 +20,8 @@ _EXPLICIT = {"mode": "explicit"}
 
 
 class OpenAIFormat(WireFormat):
+    batch_api: type[Any] | None = OpenAIBatches
+
     def headers(self, server: Server, spec: RequestSpec, key: str | None) -> dict[str, str]:
         # Azure takes a key in its own header, and an Entra token (a JWT) as a bearer.
         if key and server.is_at(*AZURE_DOMAINS) and not (callable(server.api_key) or key[:3] == "eyJ"):
@@ -70,6 +74,8 @@ def is_openai(server: Server, spec: RequestSpec) -> bool:
 
 
 def named_schema(schema: Mapping[str, Any], server: Server, spec: RequestSpec) -> dict[str, Any]:
+    if is_claude(spec.model):  # a gateway passes the schema on as it is, so both providers' rules hold
+        schema = anthropic_schema(schema)
     strict = openai_schema(schema, fine_tuned=spec.model.startswith("ft:"))
     if is_openai(server, spec):
         check_openai_limits(strict)

@@ -69,6 +69,9 @@ class OpenAIChat(OpenAITextFormat):
 
     def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         settings = super().settings(server, spec)
+        # Otherwise the project's logging setting decides. Some imitators refuse the field.
+        if server.is_at("openai.com"):
+            settings.setdefault("store", False)
         if spec.schema is None:
             return settings
         if "response_format" in settings:

@@ -41,6 +41,7 @@ class _AnthropicUsage(Struct, gc=False):
     cache_creation: _Details | None = None
     output_tokens_details: _Details | None = None
     service_tier: str | None = None
+    inference_geo: str | None = None
 
 
 _NO_DETAILS = _Details()
@@ -88,4 +89,5 @@ def anthropic_usage(raw: Raw) -> tuple[Usage | None, str | None]:
         return None, usage.service_tier
     hour_writes = min((usage.cache_creation or _NO_DETAILS).ephemeral_1h_input_tokens or 0, writes)
     thinking = min((usage.output_tokens_details or _NO_DETAILS).thinking_tokens or 0, outputs)
-    return Usage(inputs, outputs, reads, writes, hour_writes, thinking), usage.service_tier
+    us_only = usage.inference_geo == "us"
+    return Usage(inputs, outputs, reads, writes, hour_writes, thinking, us_only), usage.service_tier

@@ -24,7 +24,7 @@ class Stored(ABC):
 Item = TypeVar("Item", bound=Stored)
 
 
-class Shelf(Generic[Item]):
+class Collection(Generic[Item]):
     def __init__(self, model: Model, noun: str) -> None:
         self.items: dict[str, Item] = {}
         self._model = model

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from perf_dagster.testing.apis import Body
 from perf_dagster.testing.batches.anthropic_batches import AnthropicBatches
 from perf_dagster.testing.batches.batch import Batch
+from perf_dagster.testing.batches.collection import Collection
 from perf_dagster.testing.batches.openai_batches import OpenAIBatches
 from perf_dagster.testing.batches.openai_files import OpenAIFiles
-from perf_dagster.testing.batches.shelf import Shelf
 from perf_dagster.testing.http import Connection, Delivery, Request, response
 from perf_dagster.testing.model import Model
 from perf_dagster.testing.script import Mishap, Rejected, as_mishap
@@ -28,44 +28,46 @@ class Route(NamedTuple):
     serve: Callable[..., Body | bytes]
 
 
-def _poll(shelf: Shelf[Any], request: Request, batch_id: str) -> Body:
-    batch: Batch = shelf.get(request, batch_id)
+def _poll(collection: Collection[Any], request: Request, batch_id: str) -> Body:
+    batch: Batch = collection.get(request, batch_id)
     return batch.describe()
 
 
-def _cancel(shelf: Shelf[Any], request: Request, batch_id: str) -> Body:
-    batch: Batch = shelf.get(request, batch_id)
+def _cancel(collection: Collection[Any], request: Request, batch_id: str) -> Body:
+    batch: Batch = collection.get(request, batch_id)
     batch.cancel()
     return batch.describe()
 
 
-class BatchDesk:
+class BatchRoutes:
     def __init__(self, model: Model, loop: asyncio.AbstractEventLoop) -> None:
         self._model = model
         self._loop = loop
         self._timer: asyncio.TimerHandle | None = None
         files = OpenAIFiles(model)
         openai, anthropic = OpenAIBatches(model, files), AnthropicBatches(model)
-        self._shelves = (openai.shelf, anthropic.shelf)
+        self._collections = (openai.collection, anthropic.collection)
         an_id = "/([^/]+)"
         # Any prefix is allowed, so Anthropic's paths, which end as OpenAI's do, must come first.
         self._routes = (
             Route(ANTHROPIC, b"POST", "/messages/batches", "create", anthropic.create),
             Route(ANTHROPIC, b"GET", "/messages/batches", "list", anthropic.list),
-            Route(ANTHROPIC, b"GET", f"/messages/batches{an_id}", "poll", partial(_poll, anthropic.shelf)),
+            Route(
+                ANTHROPIC, b"GET", f"/messages/batches{an_id}", "poll", partial(_poll, anthropic.collection)
+            ),
             Route(
                 ANTHROPIC,
                 b"POST",
                 f"/messages/batches{an_id}/cancel",
                 "cancel",
-                partial(_cancel, anthropic.shelf),
+                partial(_cancel, anthropic.collection),
             ),
             Route(ANTHROPIC, b"GET", f"/messages/batches{an_id}/results", "download", anthropic.results),
             Route(ANTHROPIC, b"DELETE", f"/messages/batches{an_id}", "delete", anthropic.delete),
             Route(OPENAI, b"POST", "/batches", "create", openai.create),
             Route(OPENAI, b"GET", "/batches", "list", openai.list),
-            Route(OPENAI, b"GET", f"/batches{an_id}", "poll", partial(_poll, openai.shelf)),
-            Route(OPENAI, b"POST", f"/batches{an_id}/cancel", "cancel", partial(_cancel, openai.shelf)),
+            Route(OPENAI, b"GET", f"/batches{an_id}", "poll", partial(_poll, openai.collection)),
+            Route(OPENAI, b"POST", f"/batches{an_id}/cancel", "cancel", partial(_cancel, openai.collection)),
             Route(OPENAI, b"POST", "/files", "upload", files.upload),
             Route(OPENAI, b"GET", "/files", "list_files", files.list),
             Route(OPENAI, b"GET", f"/files{an_id}", "get_file", files.get),
@@ -83,8 +85,8 @@ class BatchDesk:
 
     def advance(self) -> None:
         unfinished = False
-        for shelf in self._shelves:
-            for batch in shelf.items.values():
+        for collection in self._collections:
+            for batch in collection.items.values():
                 if batch.ending is None:
                     batch.advance()
                     unfinished |= batch.ending is None
