@@ -1,0 +1,1 @@
+"""Asks several definitions about the same rows, and reports how their answers differ."""
