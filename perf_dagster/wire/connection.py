@@ -13,7 +13,7 @@ from perf_dagster.records import BatchError, Fault, FaultKind, RequestSpec
 from perf_dagster.wire.endpoint import Endpoint
 from perf_dagster.wire.faults import CallError
 from perf_dagster.wire.headers import retry_after_s
-from perf_dagster.wire.http import Answer, HttpClient, StatusError, Upload
+from perf_dagster.wire.http import Answer, EventStream, HttpClient, StatusError, Upload
 from perf_dagster.wire.redaction import redact
 from perf_dagster.wire.server import check_header_value
 
@@ -38,19 +38,21 @@ class Connection:
     async def close(self) -> None:
         await self._http.close()
 
-    async def send(self, method: str, url: str, body: bytes | Upload | None = None) -> Answer:
+    async def send(
+        self, method: str, url: str, body: bytes | Upload | None = None, stream: EventStream | None = None
+    ) -> Answer:
         """Any answer, whatever its status. Raises CallError if there is none."""
         if time.monotonic() >= self._expires:
             await self._refresh()
         headers = self._headers
         if self._signer:
-            return await self._http.send(method, url, await self._signed(method, url, body), body)
-        answer = await self._http.send(method, url, headers, body)
+            return await self._http.send(method, url, await self._signed(method, url, body), body, stream)
+        answer = await self._http.send(method, url, headers, body, stream)
         if answer.status == 401 and self._get_token:
             if headers is self._headers:  # else another call has already replaced the token
                 await self._refresh()
             if headers != self._headers:
-                return await self._http.send(method, url, self._headers, body)
+                return await self._http.send(method, url, self._headers, body, stream)
         return answer
 
     async def download(self, url: str) -> AsyncGenerator[bytes]:

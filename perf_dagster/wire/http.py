@@ -1,42 +1,39 @@
-"""The only module that knows the HTTP library. It never retries and never follows a redirect.
-
-Use it from a worker thread: on the main thread, pyreqwest 0.17 sometimes aborts the process at exit.
-"""
+"""The only module that knows the HTTP library. It never retries and never follows a redirect."""
 
 import asyncio
 import ipaddress
+import os
+import re
+import ssl
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
 from datetime import timedelta
+from typing import Protocol
 from urllib.parse import urlsplit
 
+import certifi
+import wreq
 from msgspec import Struct
-from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import (
-    BuilderError,
-    ConnectError,
-    ConnectTimeoutError,
-    PyreqwestError,
-    RequestTimeoutError,
-)
-from pyreqwest.multipart import FormBuilder, PartBuilder
-from pyreqwest.proxy import ProxyBuilder
-from pyreqwest.request import RequestBody, StreamRequest
-from pyreqwest.response import Response
 
 from perf_dagster.records import BatchError, Fault, FaultKind
 from perf_dagster.wire.faults import CallError
 
 MAX_REPLY_BYTES = 32 * 2**20  # after decompression
-READ_BYTES = 2**16
 CONNECT_TIMEOUT_S = 10.0
 MAX_DOWNLOAD_TIME = timedelta(hours=6)
+MAX_STREAM_TIME = timedelta(hours=2)  # a server can send signs of life for ever
 LARGE_BODY_BYTES = 2**20  # above this, the time to send a body is added to the timeout
 SLOWEST_UPLOAD_BYTES_PER_S = 100_000
 # Many servers close an idle connection after 5 s, and a request that meets the close looks lost.
 IDLE_CONNECTION_TIME = timedelta(seconds=4)
 
 TOO_LARGE = Fault(FaultKind.LOST, "reply_too_large", f"The reply is over {MAX_REPLY_BYTES >> 20} MiB.")
+
+_METHODS = {name: getattr(wreq.Method, name) for name in ("GET", "POST", "PUT", "PATCH", "DELETE")}
+_EVENTS = re.compile("event-?stream", re.IGNORECASE)  # server-sent events, or Amazon's frames
+# wreq's errors share no base class.
+_ERRORS = (TimeoutError, *(getattr(wreq, name) for name in wreq.exceptions.__all__))
 
 HeaderLookup = Callable[[str], str | None]
 
@@ -55,6 +52,14 @@ class Upload(Struct):
     content: bytes
 
 
+class EventStream(Protocol):
+    """Joins server-sent events into one body. Both methods may raise CallError."""
+
+    def feed(self, chunk: bytes) -> None: ...
+
+    def finish(self) -> bytes: ...
+
+
 class StatusError(Exception):
     """A download was answered with something other than its content."""
 
@@ -67,102 +72,135 @@ class HttpClient:
 
     def __init__(self, base_url: str, *, timeout_s: float, max_connections: int) -> None:
         self._timeout_s = timeout_s
-        self._pattern: tuple[object, StreamRequest] | None = None
-        builder = (
-            ClientBuilder()
-            .runtime_multithreaded(True)  # one thread waits for the GIL while another serves the sockets
-            .http1_only()  # HTTP/2 re-sends a refused POST by itself
-            .follow_redirects(False)  # a redirect would carry the key to another host
-            .user_agent("perf-dagster")
-            .default_headers({"accept": "application/json"})
-            .timeout(timedelta(seconds=timeout_s))
-            .connect_timeout(timedelta(seconds=min(CONNECT_TIMEOUT_S, timeout_s / 2)))
-            .pool_idle_timeout(IDLE_CONNECTION_TIME)
-            .pool_max_idle_per_host(max_connections)
-            .tcp_keepalive(timedelta(seconds=30))
-            .no_proxy()
+        self._last_headers: tuple[Mapping[str, str], wreq.HeaderMap] | None = None
+        proxy = proxy_for(base_url)
+        uses_tls = any(urlsplit(url).scheme == "https" for url in (base_url, proxy or ""))
+        self._client = wreq.Client(
+            runtime=wreq.Runtime(workers=1),  # the shared runtime's threads would be missing after a fork
+            http1_only=True,  # HTTP/2 re-sends a refused POST by itself
+            redirect=wreq.redirect.Policy.none(),  # a redirect would carry the key to another host
+            headers={"accept": "application/json", "user-agent": "perf-dagster"},
+            timeout=timedelta(seconds=timeout_s),
+            connect_timeout=timedelta(seconds=min(CONNECT_TIMEOUT_S, timeout_s / 2)),
+            pool_idle_timeout=IDLE_CONNECTION_TIME,
+            pool_max_idle_per_host=max_connections,
+            tcp_keepalive=timedelta(seconds=30),
+            dns_options=wreq.DnsOptions(system_dns=True),  # wreq's own resolver misses a VPN's names
+            tls_verify=_trusted_certificates() if uses_tls else True,
+            no_proxy=proxy is None,
+            proxies=[_proxy(proxy)] if proxy else [],
         )
-        try:
-            if proxy := proxy_for(base_url):
-                # urllib does not read address ranges in NO_PROXY, and pyreqwest does.
-                builder = builder.proxy(
-                    ProxyBuilder.all(proxy).no_proxy(urllib.request.getproxies().get("no"))
-                )
-            self._client = builder.build()
-        except ValueError:
-            raise BatchError(
-                "Could not set up an HTTP client. Check that HTTPS_PROXY and HTTP_PROXY are valid URLs, and "
-                "that this machine has CA certificates (install ca-certificates, or set SSL_CERT_FILE)."
-            ) from None
 
     async def close(self) -> None:
-        await self._client.close()
+        self._client.close()
 
     async def send(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | Upload | None,
+        stream: EventStream | None = None,
     ) -> Answer:
-        try:
-            async with self._request(method, url, headers, body) as response:
-                return await _read(response)
-        except PyreqwestError as error:
-            raise CallError(self._fault(error)) from None
-
-    def _request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
-    ) -> StreamRequest:
-        """A job's calls differ only in their bodies, and copying a request is quicker than building one."""
-        if not isinstance(body, bytes) or len(body) > LARGE_BODY_BYTES:
-            return self._build(method, url, headers, body)
-        if self._pattern is None or self._pattern[0] != (method, url, headers):
-            self._pattern = (method, url, headers), self._build(method, url, headers, b"")
-        return StreamRequest.from_request_and_body(self._pattern[1], RequestBody.from_bytes(body))
-
-    def _build(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | Upload | None
-    ) -> StreamRequest:
-        request = self._client.request(method, url)
-        size = 0
+        """If the server answers with events, `stream` joins them, and the timeout applies to each."""
+        timeout_s = self._timeout_s
+        options: wreq.Request
         if isinstance(body, bytes):
-            request = request.header("content-type", "application/json").body_bytes(body)
-            size = len(body)
-        elif body is not None:
-            request = request.multipart(_form(body))
-            size = len(body.content)
+            options, size = {"headers": self._json_headers(headers), "body": body}, len(body)
+        elif body is None:
+            options, size = {"headers": dict(headers)}, 0
+        else:
+            options, size = {"headers": dict(headers), "multipart": _form(body)}, len(body.content)
         if size > LARGE_BODY_BYTES:
-            sending_s = size / SLOWEST_UPLOAD_BYTES_PER_S
-            request = request.timeout(timedelta(seconds=self._timeout_s + sending_s))
-        return request.headers(headers).build_streamed()
+            timeout_s += size / SLOWEST_UPLOAD_BYTES_PER_S
+            options["timeout"] = timedelta(seconds=timeout_s)
+        try:
+            if stream is None:
+                return await _read(await self._client.request(_METHODS[method], url, **options))
+            options["timeout"] = max(MAX_STREAM_TIME, timedelta(seconds=timeout_s))
+            async with asyncio.timeout(timeout_s):
+                response = await self._client.request(_METHODS[method], url, **options)
+                header = _header_lookup(response)
+                if not (response.status.is_success() and _EVENTS.search(header("content-type") or "")):
+                    return await _read(response)
+            async with aclosing(_chunks(response, self._timeout_s)) as chunks:
+                async for chunk in chunks:
+                    stream.feed(chunk)
+            return Answer(response.status.as_int(), stream.finish(), header)
+        except _ERRORS as error:
+            raise CallError(self._fault(error)) from None
 
     async def download(self, url: str, headers: Mapping[str, str]) -> AsyncGenerator[bytes]:
         """Yields a body of any length. The timeout applies to each piece, not to the whole."""
         try:
-            request = self._client.get(url).headers(headers).timeout(MAX_DOWNLOAD_TIME)
-            stream = request.streamed_read_buffer_limit(1).build_streamed()
-            response = await asyncio.wait_for(stream.__aenter__(), self._timeout_s)
-            try:
-                if response.status != 200:
-                    raise StatusError(await asyncio.wait_for(_read(response), self._timeout_s))
-                reader = response.body_reader
-                while (chunk := await asyncio.wait_for(reader.read_chunk(), self._timeout_s)) is not None:
-                    yield chunk.to_bytes()
-            finally:
-                await stream.__aexit__(None, None, None)
-        except (PyreqwestError, TimeoutError) as error:
+            async with asyncio.timeout(self._timeout_s):
+                response = await self._client.get(url, headers=dict(headers), timeout=MAX_DOWNLOAD_TIME)
+                if response.status.as_int() != 200:
+                    raise StatusError(await _read(response))
+            async with aclosing(_chunks(response, self._timeout_s)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except _ERRORS as error:
             raise CallError(self._fault(error)) from None
 
+    def _json_headers(self, headers: Mapping[str, str]) -> wreq.HeaderMap:
+        """A job's calls mostly share their headers, which are then converted once."""
+        if self._last_headers is None or self._last_headers[0] != headers:
+            converted = wreq.HeaderMap({"content-type": "application/json", **headers})
+            self._last_headers = dict(headers), converted
+        return self._last_headers[1]
+
     def _fault(self, error: Exception) -> Fault:
-        causes = (getattr(error, "details", None) or {}).get("causes") or [{"message": type(error).__name__}]
-        reason = causes[-1]["message"]  # the first cause holds the URL; the last says what happened
-        if isinstance(error, BuilderError):
+        # wreq gives a Rust debug dump. The URL, which may hold a key, comes before its "source".
+        details = str(error).partition(" source: ")[2].partition(", connect_info")[0]
+        said = re.findall(r'(?:message|reason): "([^"]+)"', details) or re.findall(r"[A-Z]\w+", details)
+        reason = said[-1] if said else type(error).__name__
+        if isinstance(error, wreq.BuilderError):
             return Fault(FaultKind.FATAL, "bad_endpoint", f"Check base_url and headers: {reason}.")
-        if isinstance(error, ConnectError) and "certificate" in reason:
-            way_out = "If your network has its own certificate authority, set SSL_CERT_FILE."
-            return Fault(FaultKind.FATAL, "bad_certificate", f"Could not connect: {reason}. {way_out}")
-        if isinstance(error, ConnectError | ConnectTimeoutError):
-            return Fault(FaultKind.UNREACHABLE, "connection", f"Could not connect: {reason}.")
-        if isinstance(error, RequestTimeoutError | TimeoutError):
+        if isinstance(error, wreq.ConnectionError | wreq.ProxyConnectionError):
+            return _connect_fault(reason)
+        if isinstance(error, wreq.TimeoutError | TimeoutError) or reason == "TimedOut":
             return Fault(FaultKind.TIMEOUT, "timeout", f"No whole reply within {self._timeout_s:g} s.")
         return Fault(FaultKind.LOST, "connection", f"The connection broke after sending: {reason}.")
+
+
+def _connect_fault(reason: str) -> Fault:
+    """Nothing was sent, so nothing was billed."""
+    if reason == "CERTIFICATE_VERIFY_FAILED":
+        way_out = (
+            "SSL_CERT_FILE is set: check that it holds this server's certificate authority."
+            if os.environ.get("SSL_CERT_FILE")
+            else "If your network has its own certificate authority, set SSL_CERT_FILE to its certificate."
+        )
+        message = f"The server's certificate is not trusted, has expired or names another host. {way_out}"
+        return Fault(FaultKind.FATAL, "bad_certificate", message)
+    if reason == "ProxyAuthRequired":
+        message = "The proxy asks for a login. Put its user and password in HTTPS_PROXY."
+        return Fault(FaultKind.FATAL, "proxy_auth", message)
+    return Fault(FaultKind.UNREACHABLE, "connection", f"Could not connect: {reason}.")
+
+
+def _trusted_certificates() -> wreq.CertStore:
+    """Those of SSL_CERT_FILE if it is set. Otherwise the ones that Python trusts, and Mozilla's."""
+    chosen = os.environ.get("SSL_CERT_FILE")
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(chosen or certifi.where())
+    except OSError as error:
+        raise BatchError(
+            f"SSL_CERT_FILE names {chosen}, which is not a readable file of PEM certificates "
+            f"({error.strerror}). Correct it or unset it."
+        ) from None
+    # Python lists only authorities. The default paths add SSL_CERT_DIR and a server's own certificate.
+    return wreq.CertStore(der_certs=context.get_ca_certs(binary_form=True), default_paths=True)
+
+
+def _proxy(url: str) -> wreq.Proxy:
+    try:
+        # urllib does not read address ranges in NO_PROXY, and wreq does.
+        return wreq.Proxy.all(url, exclusion=urllib.request.getproxies().get("no", ""))
+    except wreq.BuilderError:
+        raise BatchError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a valid URL. Correct it.") from None
 
 
 def proxy_for(url: str) -> str | None:
@@ -182,22 +220,39 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-async def _read(response: Response) -> Answer:
-    reader = response.body_reader
-    chunks = []
-    size = 0
-    while (chunk := await reader.read(READ_BYTES)) is not None:
-        size += len(chunk)
-        if size > MAX_REPLY_BYTES:
-            raise CallError(TOO_LARGE)
-        chunks.append(chunk)
-        if len(chunk) < READ_BYTES:  # only the end of the body cuts a read short
-            break
-    return Answer(response.status, b"".join(chunks), response.get_header)
+async def _read(response: wreq.Response) -> Answer:
+    length = response.content_length  # None if the body is compressed
+    if length is not None and length <= MAX_REPLY_BYTES:
+        return Answer(response.status.as_int(), bytes(await response.bytes()), _header_lookup(response))
+    body = bytearray()
+    async with response.stream() as frames:
+        async for frame in frames:
+            if isinstance(frame, memoryview):  # else trailers
+                body += frame
+            if len(body) > MAX_REPLY_BYTES:
+                raise CallError(TOO_LARGE)
+    return Answer(response.status.as_int(), bytes(body), _header_lookup(response))
 
 
-def _form(upload: Upload) -> FormBuilder:
-    form = FormBuilder()
-    for name, value in upload.fields.items():
-        form = form.text(name, value)
-    return form.part("file", PartBuilder.from_bytes(upload.content).file_name(upload.filename))
+async def _chunks(response: wreq.Response, timeout_s: float) -> AsyncGenerator[bytes]:
+    async with response.stream() as frames:
+        while True:
+            async with asyncio.timeout(timeout_s):
+                frame = await anext(frames, None)
+            if frame is None:
+                return
+            if isinstance(frame, memoryview):
+                yield bytes(frame)
+
+
+def _header_lookup(response: wreq.Response) -> HeaderLookup:
+    def header(name: str) -> str | None:
+        value = response.headers.get(name)
+        return None if value is None else str(value, "latin-1")
+
+    return header
+
+
+def _form(upload: Upload) -> wreq.Multipart:
+    fields = [wreq.Part(name, value) for name, value in upload.fields.items()]
+    return wreq.Multipart(*fields, wreq.Part("file", upload.content, filename=upload.filename))

@@ -60,7 +60,7 @@ def call(endpoint, prompts=None, files=None, *, model="m", **spec):
 
 
 @contextmanager
-def serve(respond):
+def serve(respond, tls=None):
     """A server for what the simulated provider cannot say. `respond` writes to the handler."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -68,7 +68,7 @@ def serve(respond):
             self.rfile.read(int(self.headers.get("content-length", 0)))
             respond(self)
 
-        do_POST = do_DELETE = do_GET  # fmt: skip
+        do_POST = do_CONNECT = do_DELETE = do_GET  # fmt: skip
 
         def reply(self, status, content, headers=()):
             content = content if isinstance(content, bytes) else json.dumps(content).encode()
@@ -83,9 +83,11 @@ def serve(respond):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
