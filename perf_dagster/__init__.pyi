@@ -1,6 +1,8 @@
 from .assets.batches import LLMBatch as LLMBatch
 from .assets.batches import embedding_batch as embedding_batch
 from .assets.batches import llm_batch as llm_batch
+from .assets.clouds import BedrockProvider as BedrockProvider
+from .assets.clouds import VertexProvider as VertexProvider
 from .assets.component import LLMBatchComponent as LLMBatchComponent
 from .assets.providers import AnthropicProvider as AnthropicProvider
 from .assets.providers import OpenAIProvider as OpenAIProvider

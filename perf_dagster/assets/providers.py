@@ -35,7 +35,6 @@ class Provider(ResourceWithSecrets):
         "endpoint_id": _masked_endpoint_id,
     }
     # The environment variables that the provider's own SDK reads.
-    url_variable: ClassVar[str | None] = None
     key_variables: ClassVar[tuple[str, ...]] = ()
     header_variables: ClassVar[Mapping[str, str]] = {}  # by the header's name
     header_lines_variable: ClassVar[str | None] = None  # holds lines of "name: value"
@@ -70,6 +69,10 @@ class Provider(ResourceWithSecrets):
     def embedding_format(self) -> WireFormat:
         raise BatchError(f"{type(self).__name__} has no embeddings. Use OpenAIProvider for embedding_batch.")
 
+    def url_variable(self) -> str | None:
+        """The environment variable that stands in for an unset `base_url`."""
+        return None
+
     def default_url(self) -> str | None:
         """Where requests go when neither `base_url` nor the SDK's variable says."""
         return None
@@ -103,11 +106,11 @@ class Provider(ResourceWithSecrets):
     def _url(self) -> str:
         if self.base_url is not None:
             return self.base_url
-        if (from_environment := os.environ.get(self.url_variable or "")) is not None:
+        if (from_environment := os.environ.get(self.url_variable() or "")) is not None:
             # Even a blank one: the rows were meant for another server than the default.
             if urls.split(from_environment) is None:
                 raise BatchError(
-                    f"{self.url_variable} is set, but not to an http:// or https:// URL. "
+                    f"{self.url_variable()} is set, but not to an http:// or https:// URL. "
                     "Correct it, unset it, or give base_url."
                 )
             return from_environment
@@ -117,7 +120,7 @@ class Provider(ResourceWithSecrets):
 
     def _credentials_from_environment(self, url: str) -> tuple[str | None, dict[str, str]]:
         """The key and headers. They are for the environment's server or the provider's, and no other."""
-        named = os.environ.get(self.url_variable or "")
+        named = os.environ.get(self.url_variable() or "")
         if self.base_url is not None and not urls.is_among(url, named, self.default_url()):
             return None, {}
         key = next(filter(None, map(os.environ.get, self.key_variables)), None)
@@ -142,7 +145,6 @@ class Provider(ResourceWithSecrets):
 class OpenAIProvider(Provider):
     """OpenAI, or any server that speaks its API: Azure, Gemini, OpenRouter, vLLM, Ollama, LiteLLM."""
 
-    url_variable = "OPENAI_BASE_URL"
     key_variables = ("OPENAI_API_KEY",)
     header_variables: ClassVar[Mapping[str, str]] = {
         "openai-organization": "OPENAI_ORG_ID",
@@ -151,6 +153,9 @@ class OpenAIProvider(Provider):
     header_lines_variable = "OPENAI_CUSTOM_HEADERS"
 
     api: Literal["chat", "responses"] = Field(default="chat", description="Which of OpenAI's APIs to call.")
+
+    def url_variable(self) -> str:
+        return "OPENAI_BASE_URL"
 
     def default_url(self) -> str:
         return "https://api.openai.com/v1"
@@ -165,9 +170,11 @@ class OpenAIProvider(Provider):
 class AnthropicProvider(Provider):
     """Anthropic's Messages API."""
 
-    url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     header_lines_variable = "ANTHROPIC_CUSTOM_HEADERS"
+
+    def url_variable(self) -> str:
+        return "ANTHROPIC_BASE_URL"
 
     def default_url(self) -> str:
         return "https://api.anthropic.com"

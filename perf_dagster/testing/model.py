@@ -52,6 +52,9 @@ class Model:
         if settings.models is not None and asked.model not in settings.models:
             code = "model_not_found" if vendor is OPENAI else None
             return Error(404, f"The model `{asked.model}` does not exist.", code)
+        if settings.batch_only and not asked.batch:
+            message = f"The {asked.api.name} operation does not work with the specified model, {asked.model}."
+            return Error(400, message, "OperationNotSupported")
         return vendor.out_of_credit if settings.out_of_credit else None
 
     def receive(self, asked: Asked, now: float, *, throttled: bool = False) -> list[Call]:
@@ -104,6 +107,8 @@ class Model:
         completions = []
         for index, question in enumerate(asked.questions):
             completion = _complete(asked, question, scripted[index] if scripted else None)
+            if question.thinks and settings.thinking_tokens:
+                _think(question, completion, settings.thinking_tokens)
             if question.prefix is not None:
                 self._use_cache(asked.model, question.prefix, completion, now, ready_at)
             self._bill(question, completion, asked.batch)
@@ -184,3 +189,10 @@ def _complete(asked: Asked, question: Question, answer: Answer | Mishap | None) 
         completion.finish = "length"
         completion.output_tokens = cap
     return completion
+
+
+def _think(question: Question, completion: Completion, tokens: int) -> None:
+    """Thinking comes first, and counts towards the cap."""
+    completion.output_tokens += tokens
+    if question.output_cap is not None and completion.output_tokens > question.output_cap:
+        completion.text, completion.finish, completion.output_tokens = "", "length", question.output_cap

@@ -22,12 +22,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     latency_sigma: NonNegative = 0.0
     seed: int = 0
     usage: bool = True
+    thinking_tokens: Annotated[int, Meta(ge=0)] = 0  # Messages, when the model thinks
     embedding_dimensions: Count = 64
     min_cache_tokens: Annotated[int, Meta(ge=0)] = 0
 
     # Who is served
     api_key: str | None = None
     models: frozenset[str] | None = None
+    batch_only: bool = False  # as an Azure batch deployment
 
     # Limits
     requests_per_minute: Positive | None = None

@@ -1,4 +1,4 @@
-"""How OpenAI and Anthropic each word their errors and state their limits."""
+"""How each provider words its errors and states its limits."""
 
 import math
 import os
@@ -132,5 +132,34 @@ class Anthropic(Vendor):
         return Error(400, "anthropic-version: the header is required, and must name a known version")
 
 
+class Cloud(Anthropic):
+    """A cloud that hosts Claude. It states no limits."""
+
+    def limit_headers(self, unit: str, limit: float, remaining: float, full_in_s: float) -> str:
+        return ""
+
+
+class Aws(Cloud):
+    out_of_credit = Error(403, "The account's payment instrument is not valid.")
+
+    def error_body(self, error: Error) -> dict[str, Any]:
+        return {"message": _message(error)}
+
+    def header_error(self, request: Request) -> Error | None:
+        return None if b"authorization" in request.headers else Error(403, "Missing Authentication Token")
+
+
+class Google(Cloud):
+    out_of_credit = Error(403, "This API method requires billing to be enabled.")
+
+    def error_body(self, error: Error) -> dict[str, Any]:
+        return {"error": {"code": error.status, "message": _message(error), "status": error.code}}
+
+    def header_error(self, request: Request) -> Error | None:
+        return None if request.api_key else Error(401, "The request has no credential.", "UNAUTHENTICATED")
+
+
 OPENAI = OpenAI()
 ANTHROPIC = Anthropic()
+AWS = Aws()
+GOOGLE = Google()

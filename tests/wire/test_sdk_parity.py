@@ -14,7 +14,7 @@ from perf_dagster.records import LinkPart, Message, TextPart
 from perf_dagster.wire import ANTHROPIC_MESSAGES, OPENAI_CHAT, OPENAI_EMBEDDINGS, OPENAI_RESPONSES
 from tests.wire.support import attach, call, endpoint_of, prompt
 
-GPT, CLAUDE = "gpt-5.5", "claude-sonnet-5"
+GPT, CLAUDE = "gpt-5.5", "claude-sonnet-4-6"
 TEXT = 'Héllo "world" \\ {"role":"x"} \n 😀'
 USER = [{"role": "user", "content": TEXT}]
 SYSTEM = [{"role": "system", "content": "Be brief."}]

@@ -1,11 +1,13 @@
 """The provider and the store in YAML. Secrets are named, and read only when a step runs."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 from urllib.parse import parse_qs, urlsplit
 
 import dagster as dg
+from pydantic import Field, create_model
 
+from perf_dagster.assets.clouds import BedrockProvider, VertexProvider
 from perf_dagster.assets.providers import AnthropicProvider, OpenAIProvider, Provider
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.records import BatchError
@@ -14,45 +16,64 @@ from perf_dagster.records import BatchError
 _NAMES_A_VARIABLE = dg.Resolver.passthrough(description="The name of an environment variable.")
 
 
-class ProviderAttributes(dg.Model, dg.Resolvable):
-    """The options of OpenAIProvider or AnthropicProvider."""
+_PROVIDERS: dict[str, type[Provider]] = {
+    "openai": OpenAIProvider,
+    "anthropic": AnthropicProvider,
+    "bedrock": BedrockProvider,
+    "vertex": VertexProvider,
+}
 
-    type: Literal["openai", "anthropic"]
-    base_url: str | None = None
+
+class _ProviderSecrets(dg.Model, dg.Resolvable):
+    """The attributes of `provider` that differ from the options in Python."""
+
+    type: Literal["openai", "anthropic", "bedrock", "vertex"]
     base_url_env: Annotated[str | None, _NAMES_A_VARIABLE] = None
     api_key_env: Annotated[str | None, _NAMES_A_VARIABLE] = None
-    token_provider: str | None = None
     headers: Annotated[dict[str, str] | None, dg.Resolver.passthrough("Headers that are not secret.")] = None
     headers_env: Annotated[dict[str, str] | None, _NAMES_A_VARIABLE] = None
-    api: Literal["chat", "responses"] | None = None
-    model: str | None = None  # type: ignore[assignment]  # hides Resolvable.model
-    max_concurrency: int | None = None
-    requests_per_minute: float | None = None
-    tokens_per_minute: float | None = None
-    timeout_s: float | None = None
-    endpoint_id: str | None = None
-    poll_interval_s: float | None = None
-    prices: dict[str, dict[str, float]] | None = None
-    schema_in_prompt: bool | None = None
 
     def resource(self) -> Provider:
-        if self.api is not None and self.type != "openai":
-            raise BatchError("provider.api is only for type: openai.")
+        kind = _PROVIDERS[self.type]
+        options = self.model_dump(exclude=set(_ProviderSecrets.model_fields), exclude_none=True)
+        if foreign := sorted(options.keys() - kind.model_fields.keys()):
+            types = [name for name, other in _PROVIDERS.items() if foreign[0] in other.model_fields]
+            raise BatchError(f"provider.{foreign[0]} is only for type: {' or '.join(types)}.")
         secret_headers = {
             name: _variable(f"provider.headers_env.{name}", variable)
             for name, variable in (self.headers_env or {}).items()
         }
-        options: dict[str, Any] = {
-            **self.model_dump(exclude={"type", "base_url_env", "api_key_env", "headers_env"}),
-            "base_url": _url("provider.base_url", self.base_url, self.base_url_env),
+        options |= {
+            "base_url": _url("provider.base_url", options.get("base_url"), self.base_url_env),
             "api_key": _variable("provider.api_key_env", self.api_key_env),
             "headers": {**(self.headers or {}), **secret_headers} or None,
         }
         # An unset "{{ env.URL }}" is None, and the rows must not go to the default server instead.
-        if "base_url" in self.model_fields_set and not options["base_url"]:
-            raise BatchError("provider.base_url is empty. Set its variable, or leave it out for the default.")
-        kind = OpenAIProvider if self.type == "openai" else AnthropicProvider
+        for name in ("base_url", "region", "profile", "project_id"):
+            if name in self.model_fields_set and not options.get(name):
+                raise BatchError(
+                    f"provider.{name} is empty. Set its variable, or leave it out for the default."
+                )
         return kind(**{name: value for name, value in options.items() if value is not None})
+
+
+def _options() -> dict[str, Any]:
+    """Every provider's options as optional attributes, so that each is declared once, on its resource."""
+    options = {}
+    for kind in _PROVIDERS.values():
+        for name, field in kind.model_fields.items():
+            if name != "api_key" and name not in _ProviderSecrets.model_fields:
+                annotation: Any = str if get_origin(field.annotation) is Literal else field.annotation
+                options[name] = (annotation | None, Field(default=None, description=field.description))
+    return options
+
+
+if TYPE_CHECKING:
+    ProviderAttributes = _ProviderSecrets
+else:
+    ProviderAttributes = create_model(
+        "ProviderAttributes", __base__=_ProviderSecrets, __doc__="A provider's options.", **_options()
+    )
 
 
 class StoreAttributes(dg.Model, dg.Resolvable):

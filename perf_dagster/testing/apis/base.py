@@ -36,6 +36,7 @@ class Question(Struct, gc=False):
     prefix: Prefix | None = None
     output_cap: int | None = None
     instance: Maker | None = None  # makes the answer, when the request has a schema
+    thinks: bool = False
 
 
 class Completion(Struct, gc=False):
@@ -73,10 +74,13 @@ class Api(ABC):
     @abstractmethod
     def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body: ...
 
+    def model(self, body: Body, request: Request) -> Any:
+        # Azure's older URLs name the model in the path.
+        return body.get("model") or request.path.partition("/deployments/")[2].partition("/")[0]
+
     def read(self, data: bytes | msgspec.Raw, request: Request, *, batch: bool = False) -> Asked:
         body = parse(data, _BODY)
-        # Azure's older URLs name the model in the path.
-        model = body.get("model") or request.path.partition("/deployments/")[2].partition("/")[0]
+        model = self.model(body, request)
         if not model or not isinstance(model, str):
             raise Rejected(400, "model: the field is required")
         if body.get("stream"):

@@ -11,7 +11,7 @@ from perf_dagster.testing.apis.base import (
     Question,
     positive_integer,
 )
-from perf_dagster.testing.apis.schemas import openai_instance
+from perf_dagster.testing.apis.schemas import anthropic_instance, openai_instance
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.settings import Settings
 from perf_dagster.testing.vendors import OPENAI, new_id
@@ -40,6 +40,8 @@ class Chat(Api):
         question.output_cap = positive_integer(body, cap_name)
         if output := body.get("response_format"):
             question.instance = openai_instance(output["type"], output.get("json_schema", {}))
+            if output["type"] == "json_schema" and "claude" in body.get("model", ""):
+                anthropic_instance(output["json_schema"]["schema"])  # a gateway passes on Claude's refusal
         return [question]
 
     def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:

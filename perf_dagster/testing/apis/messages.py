@@ -1,5 +1,7 @@
 """Anthropic's Messages."""
 
+import re
+
 from perf_dagster.testing.apis.base import (
     Api,
     Asked,
@@ -14,7 +16,7 @@ from perf_dagster.testing.apis.schemas import anthropic_instance
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.script import Rejected
 from perf_dagster.testing.settings import Settings
-from perf_dagster.testing.vendors import ANTHROPIC, new_id
+from perf_dagster.testing.vendors import ANTHROPIC, Vendor, new_id
 
 _CONVERSATION = Conversation(
     roles=("user", "assistant"),
@@ -23,16 +25,21 @@ _CONVERSATION = Conversation(
     cache_mark="cache_control",
 )
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal"}
-_VERSION_WITHOUT_SAMPLING = b"2026-10-21"
+_VERSION_WITHOUT_SAMPLING = "2026-10-21"
+_THINKS_BY_DEFAULT = re.compile(r"claude-[a-z]+-[5-9]")
+_REFUSES_A_BUDGET = re.compile(r"claude-[a-z]+-(4-[7-9]|[5-9])")
 
 
 class Messages(Api):
     name = "messages"
     route = "/messages"
-    vendor = ANTHROPIC
+    vendor: Vendor = ANTHROPIC
+
+    def version(self, body: Body, request: Request) -> str:
+        return request.headers.get(b"anthropic-version", b"").decode()
 
     def questions(self, body: Body, request: Request) -> list[Question]:
-        if request.headers.get(b"anthropic-version") == _VERSION_WITHOUT_SAMPLING:
+        if self.version(body, request) == _VERSION_WITHOUT_SAMPLING:
             for name in ("temperature", "top_p", "top_k"):
                 if name in body:
                     raise Rejected(400, f"{name}: this version of the API does not take it")
@@ -40,6 +47,7 @@ class Messages(Api):
         question.output_cap = positive_integer(body, "max_tokens")
         if question.output_cap is None:
             raise Rejected(400, "max_tokens: the field is required")
+        question.thinks = _thinks(self.model(body, request), body.get("thinking") or {}, question.output_cap)
         if mark := body.get("cache_control"):  # at the top level, it marks the whole prompt
             key = hash(str((body.get("system"), body["messages"])))
             question.prefix = Prefix(key, question.input_tokens, mark.get("ttl"))
@@ -78,3 +86,12 @@ class Messages(Api):
                 "service_tier": "batch" if asked.batch else "standard",
             }
         return reply
+
+
+def _thinks(model: str, thinking: Body, output_cap: int) -> bool:
+    if thinking.get("type") == "enabled":
+        if _REFUSES_A_BUDGET.search(model):
+            raise Rejected(400, "thinking.type.enabled is not supported for this model. Use adaptive.")
+        if thinking["budget_tokens"] >= output_cap:
+            raise Rejected(400, "max_tokens must be greater than thinking.budget_tokens")
+    return thinking["type"] != "disabled" if thinking else bool(_THINKS_BY_DEFAULT.search(model))

@@ -77,6 +77,8 @@ class BatchRoutes:
 
     def handle(self, path: str, request: Request, connection: Connection) -> bool:
         """Serve the request, if it is for one of these routes."""
+        if "/deployments/" in path:  # Azure keeps files and batches outside its deployments
+            return False
         for route in self._routes:
             if route.method == request.method and (found := re.search(f"{route.path_end}$", path)):
                 connection.deliver(self._serve(route, request, *found.groups()))

@@ -64,9 +64,8 @@ class AnthropicMessages(WireFormat):
     batch_api: type[Any] | None = AnthropicBatches
 
     def headers(self, server: Server, spec: RequestSpec, key: str | None) -> dict[str, str]:
-        samples = any(name in spec.params for name in ("temperature", "top_p", "top_k"))
         headers = super().headers(server, spec, key)
-        headers["anthropic-version"] = API_VERSION_WITH_SAMPLING if samples else API_VERSION
+        headers["anthropic-version"] = API_VERSION_WITH_SAMPLING if sets_sampling(spec) else API_VERSION
         if key and not callable(server.api_key) and not server.is_at("anthropic.com"):
             headers["x-api-key"] = key  # some gateways read only this
         return headers
@@ -113,6 +112,10 @@ class AnthropicMessages(WireFormat):
         if finish is Finish.REFUSED and message.stop_details:
             text = message.stop_details.explanation or text or message.stop_details.category or ""
         return Reply(raw, text, finish, usage, message.model, service_tier)
+
+
+def sets_sampling(spec: RequestSpec) -> bool:
+    return any(name in spec.params for name in ("temperature", "top_p", "top_k"))
 
 
 def _content(message: Message, files: Mapping[str, bytes], *, marked: bool) -> str | list[dict[str, Any]]:
