@@ -21,6 +21,7 @@ class Column(NamedTuple):
     convert: Callable[[Any], Any]
     nullable: bool = False
     is_label: bool = False  # its values come from a fixed set
+    is_json: bool = False  # it holds each value as JSON text
 
     def cell(self, value: Any) -> Any:
         if value is not None:
@@ -150,7 +151,9 @@ _TEXT = Column(pa.string(), _text)
 _INTEGER = Column(pa.int64(), _integer)
 _NUMBER = Column(pa.float64(), _number)
 _BOOLEAN = Column(pa.bool_(), partial(_of_type, bool), is_label=True)
-_JSON_TEXT = Column(pa.string(), lambda value: msgspec.json.encode(value).decode(), nullable=True)
+_JSON_TEXT = Column(
+    pa.string(), lambda value: msgspec.json.encode(value).decode(), nullable=True, is_json=True
+)
 _FORMATS = {
     "date": Column(pa.date32(), date.fromisoformat),
     "date-time": Column(pa.timestamp("us", "UTC"), _instant),

@@ -46,9 +46,9 @@ def read_json(text: str, validate: Callable[[str, Any], T]) -> T:
     only one that validates.
     """
     try:
-        document = _decode(text)
+        document = decode_json(text)
     except (ValueError, RecursionError):
-        return _final_answer(text, lambda found: validate(found, _decode(found)))
+        return _final_answer(text, lambda found: validate(found, decode_json(found)))
     return validate(text, document)
 
 
@@ -69,7 +69,7 @@ _decode_pairs = json.JSONDecoder(
 _decode_at = json.JSONDecoder(parse_float=Decimal).raw_decode
 
 
-def _decode(text: str) -> Any:
+def decode_json(text: str) -> Any:
     try:
         document = _decode_quickly(text)
         # A name that is given twice is written out once, which loses a colon.

@@ -20,22 +20,29 @@ class ModelReader:
     def __init__(self, model: type[BaseModel], request_schema: Schema) -> None:
         core = CoreSchema(model)
         self._choices = set(choices_in(request_schema))
-        self._decimal_names = core.decimal_names
+        self.decimal_names = core.decimal_names
         self._defaults = Defaults(core.models)
-        self._parse: Callable[[str | bytes], Any] = model.__pydantic_validator__.validate_json
-        if core.has_alias_paths:
-            # A JSON schema cannot state a path, so the request asks for the field by its name.
-            self._parse = partial(model.__pydantic_validator__.validate_json, by_name=True)
+        parse = model.__pydantic_validator__.validate_json
+        self._parse_by_name = partial(parse, by_name=True)
+        # A JSON schema cannot state a path, so the request asks for such a field by its name.
+        self._parse: Callable[[str | bytes], Any] = self._parse_by_name if core.has_alias_paths else parse
         self._dump = model.__pydantic_serializer__.to_python
 
     def read(self, text: str, document: Any) -> Any:
         """What the model dumps for a reply's JSON. Its validators may raise anything."""
-        if self._decimal_names:
+        if self.decimal_names:
             document = self._with_decimals_quoted(document, False)
         try:
-            answer = self._parse(encode_json(document) if self._decimal_names else text)
+            answer = self._parse(encode_json(document) if self.decimal_names else text)
         except ValidationError as error:
             answer = self._parse_respelt(document, error)
+        return self._dumped(answer, document)
+
+    def read_by_name(self, fields: dict[str, Any]) -> Any:
+        """What the model dumps for values that are given under its fields' own names, not their aliases."""
+        return self._dumped(self._parse_by_name(encode_json(fields)), fields)
+
+    def _dumped(self, answer: Any, document: Any) -> Any:
         if self._defaults.exist:
             self._defaults.settle(answer, document)
         # The columns check each value's type, and are not as strict as pydantic's warnings.
@@ -55,7 +62,7 @@ class ModelReader:
         """Pydantic reads a JSON number as a float first, which keeps 17 digits at most."""
         if isinstance(value, dict):
             return {
-                name: self._with_decimals_quoted(item, is_decimal or name in self._decimal_names)
+                name: self._with_decimals_quoted(item, is_decimal or name in self.decimal_names)
                 for name, item in value.items()
             }
         if isinstance(value, list):

@@ -106,7 +106,7 @@ class JsonOutput(Output):
         try:
             return cells_of(self._columns, read_json(content, self._read_document))
         except Exception as error:  # the user's validators may raise anything
-            return Problem(INVALID, _fit_to_show(f"The reply does not fit the output: {_explain(error)}"))
+            return Problem(INVALID, explain("The reply does not fit the output", error))
 
 
 class ModelOutput(JsonOutput):
@@ -118,7 +118,8 @@ class ModelOutput(JsonOutput):
             column_schema = column_schema_of(model)
         except PydanticUserError as error:
             raise BatchError(f"output={model.__name__} has no JSON schema: {error.message}") from None
-        super().__init__(column_schema, ModelReader(model, self.request_schema).read)
+        self.reader = ModelReader(model, self.request_schema)
+        super().__init__(column_schema, self.reader.read)
         if not self.fields:
             raise BatchError(f"output={model.__name__} has no fields. Add one, or leave output out for text.")
         self.model = model
@@ -135,13 +136,13 @@ class SchemaOutput(JsonOutput):
         super().__init__(schema, SchemaReader(schema).read)
 
 
-def _explain(error: Exception) -> str:
+def explain(what: str, error: Exception) -> str:
     if isinstance(error, ValidationError):
-        return "; ".join(
-            f"{'.'.join(map(str, detail['loc'])) or 'the reply'}: {detail['msg']}"
-            for detail in error.errors()
-        )
-    return traceback.format_exception_only(error)[0].removeprefix("ValueError: ")
+        places = ((".".join(map(str, detail["loc"])), detail["msg"]) for detail in error.errors())
+        why = "; ".join(f"{place}: {message}" if place else message for place, message in places)
+    else:
+        why = traceback.format_exception_only(error)[0].removeprefix("ValueError: ")
+    return _fit_to_show(f"{what}: {why}")
 
 
 def _fit_to_show(message: str) -> str:

@@ -60,7 +60,7 @@ class SchemaReader:
             case "string", str() | int() | Decimal() if not isinstance(value, bool):
                 return str(value)
             case kind, _ if kind in _SCALARS:
-                return _SCALARS[kind](value)
+                return _within_bounds(node, _SCALARS[kind](value))
             case (None, _) | ("null", None) | ("object", dict()):
                 return _with_floats(value)
         raise ValueError(f"should be of type {node['type']}")
@@ -95,6 +95,12 @@ def _choice(choices: list[Any], value: Any) -> Any:
     if isinstance(value, str) and (spelling := only_spelling(value, choices)):
         return spelling
     raise ValueError("is not one of its choices")
+
+
+def _within_bounds(node: Schema, value: Any) -> Any:
+    if not node.get("minimum", value) <= value <= node.get("maximum", value):
+        raise ValueError("is out of its range")
+    return value
 
 
 def _with_floats(value: Any) -> Any:

@@ -1,0 +1,111 @@
+"""Values that a person has put right, which win over the model's."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from perf_dagster.inputs import RowSpec
+from perf_dagster.inputs.names import fold, listed
+from perf_dagster.records import BatchError, Problem
+from perf_dagster.results.columns import cells_of
+from perf_dagster.results.extraction import decode_json
+from perf_dagster.results.outputs import ModelOutput, Output, explain
+from perf_dagster.results.sheets import Sheet
+from perf_dagster.results.typed_values import TypedField, is_blank
+
+MODEL_NAME = "correction"  # in the `_model` column
+INVALID_CORRECTION = "invalid correction"
+
+Correction = dict[str, Any]  # JSON values, by field
+
+
+class Corrector:
+    """Validates corrections with the output model, and lays them over answers."""
+
+    def __init__(self, output: Output) -> None:
+        self._reader = output.reader if isinstance(output, ModelOutput) else None
+        self._fields = {field.name: TypedField(output, field.name) for field in output.fields}
+        self.correctable = {name: field for name, field in self._fields.items() if not field.is_computed}
+
+    def is_complete(self, correction: Correction) -> bool:
+        return len(correction) == len(self.correctable)
+
+    def apply(
+        self, correction: Correction, answer: Mapping[str, Any] | None
+    ) -> dict[str, Any] | Problem | None:
+        """The row's cells. `answer` is the model's, if it gave one; without it, None means too few fields."""
+        try:
+            cells = {**(answer or {}), **self._validated(correction, answer)}
+        except Exception as error:  # the user's validators may raise anything
+            return Problem(INVALID_CORRECTION, explain("The correction does not fit the output", error))
+        return cells if len(cells) == len(self._fields) else None
+
+    def _validated(self, correction: Correction, answer: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The cells that the correction changes."""
+        values = correction
+        if self._reader is not None:
+            others = {name: self._as_json(name, answer[name]) for name in self.correctable} if answer else {}
+            try:
+                dumped = self._reader.read_by_name(others | correction)
+                changed = self._fields.keys() - (others.keys() - correction.keys())
+                values = {name: dumped.get(name) for name in changed}
+            except ValidationError as error:
+                # The other fields are absent, or are in the table in a form that the model does not take.
+                if any(not each["loc"] or each["loc"][0] in correction for each in error.errors()):
+                    raise
+        return cells_of({name: self._fields[name].column for name in values}, values)
+
+    def _as_json(self, name: str, cell: Any) -> Any:
+        return decode_json(cell) if cell is not None and self._fields[name].column.is_json else cell
+
+
+def read_corrections(
+    source: object, rows: RowSpec, output: Output
+) -> tuple[Sheet, dict[str, tuple[int, Correction]]]:
+    """The table, and for each key that it corrects, the index of its row and the values."""
+    corrector = Corrector(output)
+    sheet = Sheet(source, "the corrections", rows.key_columns)
+    fields = {name: field for name, field in corrector.correctable.items() if name in sheet.names}
+    _check_columns(sheet, rows, corrector)
+    columns = {name: sheet[name] for name in fields}
+    corrections, faults = {}, []
+    for index, key in enumerate(sheet.keys(rows.key_columns)):
+        try:
+            cells = ((name, column[index]) for name, column in columns.items())
+            correction = {name: fields[name].read(cell) for name, cell in cells if not is_blank(cell)}
+        except ValueError as error:
+            faults.append((index, str(error)))
+            continue
+        if correction:
+            corrections[key] = (index, correction)
+            if fault := _fault_alone(corrector, correction):
+                faults.append((index, fault))
+    sheet.refuse(faults, "Put these values right, or leave their cells blank to keep the model's answers.")
+    return sheet, corrections
+
+
+def _fault_alone(corrector: Corrector, correction: Correction) -> str | None:
+    alone = corrector.apply(correction, None)
+    if alone is None and corrector.is_complete(correction):
+        return "the output model needs a field that the table does not show."
+    return alone.message if isinstance(alone, Problem) else None
+
+
+def _check_columns(sheet: Sheet, rows: RowSpec, corrector: Corrector) -> None:
+    """Other columns are notes, unless one looks like a misspelt field."""
+    absent = [name for name in corrector.correctable if name not in sheet.names]
+    if len(absent) == len(corrector.correctable):
+        raise BatchError(
+            f"There is no column of the output ({listed(absent)}) in {sheet.label}, whose columns are "
+            f"{listed(sheet.names.names)}. Name each column after the field that it corrects."
+        )
+    known = set(map(fold, [*rows.key_columns, *rows.named_columns, *corrector.correctable]))
+    others = [name for name in sheet.names.names if fold(name) not in known]
+    for name in absent:
+        if near := difflib.get_close_matches(name, others, n=1, cutoff=0.75):
+            raise BatchError(
+                f"The column {near[0]!r} of {sheet.label} is not a field of the output. Rename it to "
+                f"{name!r}, or to something unlike it if it holds no corrections."
+            )
