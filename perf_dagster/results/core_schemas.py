@@ -46,7 +46,7 @@ class CoreSchema:
 
     def _holds_decimal(self, schema: Node, refs: tuple[str, ...]) -> bool:
         for node in _nodes(schema, stop_at=_FIELD_TYPES):
-            ref = node.get("schema_ref")
+            ref = node.get("schema_ref", "")
             if node["type"] == "decimal" or (
                 ref in self._by_ref
                 and ref not in refs

@@ -89,7 +89,7 @@ def _typed_defaults(model: type[BaseModel]) -> Iterator[tuple[str, Any]]:
         if field.default is None or field.default is PydanticUndefined or field.exclude or is_validated:
             continue
         try:
-            adapter: TypeAdapter[Any] = TypeAdapter(field.annotation)
+            adapter: TypeAdapter[Any] = TypeAdapter(field.annotation or Any)
             adapter.dump_python(field.default, mode="json", warnings="error")
         except PydanticUserError:
             continue  # a type that only the model's own settings allow

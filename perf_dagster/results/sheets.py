@@ -33,7 +33,7 @@ class Sheet:
 
     def __init__(self, source: object, what: str, expected: Sequence[str]) -> None:
         """`expected` are columns by which a file's header is told from a title."""
-        self.label = f"{what} {shown_path(source)}" if is_path(source) else what  # type: ignore[arg-type]
+        self.label = f"{what} {shown_path(source)}" if is_path(source) else what
         self._is_csv = is_path(source) and ".csv" in str(source).lower()
         try:
             parts = open_source(source, expected, all_columns=True)

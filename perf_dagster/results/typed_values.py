@@ -18,7 +18,7 @@ from perf_dagster.results.outputs import ModelOutput, Output
 from perf_dagster.results.schema_reader import SchemaReader
 
 NULL = "null"  # in a sheet, where a blank cell says nothing
-_TEXT_SCHEMA = {"type": "object", "properties": {"answer": {"type": "string"}}}
+_TEXT_SCHEMA: dict[str, Any] = {"type": "object", "properties": {"answer": {"type": "string"}}}
 
 
 def is_blank(cell: Any) -> bool:

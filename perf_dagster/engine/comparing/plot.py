@@ -17,7 +17,9 @@ class Axis:
         rough = (high - low) / 5
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-        self.ticks = [n * step for n in range(math.floor(low / step), math.ceil(round(high / step, 9)) + 1)]
+        self.ticks: list[float] = [
+            n * step for n in range(math.floor(low / step), math.ceil(round(high / step, 9)) + 1)
+        ]
         self._start, self._end = start, end
 
     def place(self, value: float) -> float:
