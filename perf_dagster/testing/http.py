@@ -13,6 +13,7 @@ from perf_dagster.testing.script import Drop, Hang, Raw, Rejected
 
 MAX_BODY_BYTES = 512 * 2**20  # OpenAI's limit on a file, the largest body that either provider takes
 JSON = b"content-type: application/json\r\n"
+PING_S = 0.05  # how often a stream that waits for its reply gives a sign of life
 REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 Delivery = bytes | Drop | Hang
@@ -57,6 +58,10 @@ def response(status: int, body: bytes, headers: bytes = JSON) -> bytes:
     return b"HTTP/1.1 %d %b\r\ncontent-length: %d\r\n%b\r\n%b" % (status, reason, len(body), headers, body)
 
 
+def chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
 def raw_response(raw: Raw) -> bytes:
     if isinstance(raw.body, bytes):
         body = raw.body
@@ -81,8 +86,17 @@ class Connection(asyncio.Protocol):
         self._size = 0
         self._keep_alive = True
         self._on_close: Callable[[], None] | None = None
+        self._next_ping: asyncio.TimerHandle | None = None
+
+    def open_stream(self, headers: bytes, first_events: bytes = b"") -> None:
+        """Starts a reply of events, and keeps it alive until `send` gives the rest."""
+        kind = b"transfer-encoding: chunked\r\ncontent-type: text/event-stream\r\n"
+        self._write(b"HTTP/1.1 200 OK\r\n%b%b\r\n%b" % (kind, headers, first_events))
+        self._trickle(PING_S, b": ping\n\n")
 
     def send(self, data: bytes) -> None:
+        if self._next_ping is not None:
+            self._next_ping.cancel()
         self._write(data)
         if not self._keep_alive:
             self._transport.close()
@@ -94,7 +108,7 @@ class Connection(asyncio.Protocol):
             self.drop()
         elif delivery.trickle_s is not None:
             self._write(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n%b\r\n" % JSON)
-            self._trickle(delivery.trickle_s)
+            self._trickle(delivery.trickle_s, b" ")
 
     def drop(self) -> None:
         self._transport.abort()
@@ -109,10 +123,10 @@ class Connection(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.write(data)
 
-    def _trickle(self, every_s: float) -> None:
+    def _trickle(self, every_s: float, filler: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(b"1\r\n \r\n")
-            asyncio.get_running_loop().call_later(every_s, self._trickle, every_s)
+            self._transport.write(chunk(filler))
+            self._next_ping = asyncio.get_running_loop().call_later(every_s, self._trickle, every_s, filler)
 
     def _refuse(self, status: int) -> None:
         self._keep_alive = False

@@ -9,7 +9,8 @@ from perf_dagster.testing.apis import Api, Asked
 from perf_dagster.testing.http import Connection, Delivery, Request
 from perf_dagster.testing.limits import RateLimits
 from perf_dagster.testing.model import Model
-from perf_dagster.testing.script import Error, Hang, Raw, Rejected
+from perf_dagster.testing.script import Drop, Error, Hang, Raw, Rejected
+from perf_dagster.testing.streams import LAST_CHUNK, events
 from perf_dagster.testing.vendors import Vendor
 
 TICKS_PER_S = 1000  # replies that fall due in one tick share a timer
@@ -55,7 +56,14 @@ class LiveCalls:
                 self._limits.charge_output(asked.model, completion.output_tokens)
 
         delivery: Delivery
-        if mishap is None:
+        streamed = asked.body.get("stream")
+        if streamed and (mishap is None or isinstance(mishap, Drop)):
+            parts = events(api.name, asked.body, api.reply(asked, completions, settings))
+            connection.open_stream(headers, b"".join(parts[: len(parts) // 2]) if mishap else b"")
+            delivery = mishap or b"".join(parts) + LAST_CHUNK
+        elif mishap is None and latency_s > (idle_s := settings.idle_timeout_s or math.inf):
+            delivery, latency_s = Drop(), idle_s
+        elif mishap is None:
             delivery = vendor.respond(api.reply(asked, completions, settings), 200, headers)
         else:
             delivery = vendor.delivery(mishap, headers)

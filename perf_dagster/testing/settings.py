@@ -43,6 +43,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     failure_rate: Share = 0.0
     outage: bool = False
     out_of_credit: bool = False
+    idle_timeout_s: Positive | None = None  # a gateway drops an unstreamed call that takes longer
 
     # Batch APIs
     on_batch_step: OnBatchStep | None = None  # "before_upload", "after_create" and so on

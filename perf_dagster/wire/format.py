@@ -9,6 +9,7 @@ from msgspec import Struct
 from perf_dagster.records import Fault, Message, Reply, RequestSpec
 from perf_dagster.wire import faults
 from perf_dagster.wire.server import Server
+from perf_dagster.wire.streams import ReplyStream
 
 # Takes a request's method, URL, headers and body, and returns the headers to add. It is called in a
 # thread, so it may wait for fresh credentials. A BatchError from it stops the job in its own words.
@@ -45,6 +46,7 @@ class WireFormat(ABC):
     # True if the text of a lone user message goes into the body once, unchanged, and changes
     # nothing else there. Such bodies are then cut from a template, without calling `body`.
     copies_text = False
+    stream: type[ReplyStream] | None = None  # how a long call is streamed; without one, none is
     batch_api: type[Any] | None = None  # a subclass of BatchClient, for delivery="batch_api"
 
     def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:

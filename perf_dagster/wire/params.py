@@ -20,7 +20,7 @@ _WAY_OUT = {
     "extra_body": "Put its fields directly in params.",
 }
 _ONLY_VALUES = {
-    "stream": (False, "replies are read whole"),
+    "stream": (False, "long calls are streamed without it"),
     "background": (False, 'the reply would hold no answer (delivery="batch_api" also costs less)'),
     "n": (1, "a row has one answer, and the others would be billed and thrown away"),
     "best_of": (1, "a row has one answer, and the others would be billed and thrown away"),

@@ -206,7 +206,7 @@ BOUNDED = {**CLOSED, "properties": {"a": {"type": "integer", "minimum": 1}}}
         ({"messages": []}, "one message"),
         ({"prompt": [{"type": "input_text", "text": "hi"}]}, "input_text"),
         ({"max_tokens": 0}, "max_tokens"),
-        ({"stream": True}, "stream"),
+        ({"stream_options": {"include_usage": True}}, "stream_options"),
         (strict({"type": "object"}), "additionalProperties"),
         (strict(BOUNDED), "lacks 'a'"),
         (strict({**CLOSED, "properties": {"a": {"minLength": 10**9}}, "required": ["a"]}), "minLength"),

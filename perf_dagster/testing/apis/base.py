@@ -83,8 +83,10 @@ class Api(ABC):
         model = self.model(body, request)
         if not model or not isinstance(model, str):
             raise Rejected(400, "model: the field is required")
-        if body.get("stream"):
-            raise Rejected(400, "stream: the simulated provider does not stream")
+        if body.get("stream") and (batch or not self.writes_text):
+            raise Rejected(400, "stream: this request cannot be streamed")
+        if body.get("stream_options") and not body.get("stream"):
+            raise Rejected(400, "stream_options: only allowed when stream is true")
         try:
             return Asked(self, request, body, model, self.questions(body, request), batch)
         except KeyError as error:

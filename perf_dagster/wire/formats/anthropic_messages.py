@@ -16,6 +16,7 @@ from perf_dagster.wire.media import PDF, base64_of
 from perf_dagster.wire.params import with_output_format
 from perf_dagster.wire.schemas import anthropic_schema
 from perf_dagster.wire.server import Server
+from perf_dagster.wire.streams import MessagesStream
 
 API_VERSION = "2026-10-21"
 API_VERSION_WITH_SAMPLING = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
@@ -58,6 +59,7 @@ _FINISH = {
 class AnthropicMessages(WireFormat):
     name = "anthropic_messages"
     path = "/v1/messages"
+    stream = MessagesStream
     reserved_params = ("system",)
     image_tokens = 10_000
     copies_text = True

@@ -12,6 +12,7 @@ from perf_dagster.wire.formats.openai_base import OpenAITextFormat, is_openai, n
 from perf_dagster.wire.formats.usage import openai_usage
 from perf_dagster.wire.media import PDF, PDF_NAME, data_url
 from perf_dagster.wire.server import Server
+from perf_dagster.wire.streams import ChatStream
 
 
 class _Part(Struct, gc=False):
@@ -59,6 +60,7 @@ _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 class OpenAIChat(OpenAITextFormat):
     name = "openai_chat"
     path = "/chat/completions"
+    stream = ChatStream
     cap_names = ("max_completion_tokens", "max_tokens")
     messages_field = "messages"
     schema_field = "response_format"

@@ -14,6 +14,7 @@ from perf_dagster.wire.formats.usage import openai_usage
 from perf_dagster.wire.media import PDF, PDF_NAME, data_url
 from perf_dagster.wire.params import with_output_format
 from perf_dagster.wire.server import Server
+from perf_dagster.wire.streams import ResponsesStream
 
 MIN_OUTPUT_CAP = 16
 _NULL = Raw(b"null")
@@ -65,6 +66,7 @@ _decode_kept = msgspec.json.Decoder(_Kept).decode
 class OpenAIResponses(OpenAITextFormat):
     name = "openai_responses"
     path = "/responses"
+    stream = ResponsesStream
     cap_names = ("max_output_tokens",)
     reserved_params = ("input",)
     messages_field = "input"
