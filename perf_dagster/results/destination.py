@@ -14,30 +14,16 @@ from typing import BinaryIO, cast
 from fsspec.utils import glob_translate
 from upath import UPath
 
+from perf_dagster.inputs import Location, shown_path
 from perf_dagster.records import BatchError
-
-Location = Path | UPath  # a local file is always a Path
-
-
-def locate(place: str | os.PathLike[str] | UPath) -> Location:
-    if isinstance(place, UPath) and place.protocol not in ("", "file", "local"):
-        return place
-    # Path("s3://bucket") has lost one of its slashes.
-    text = re.sub(r"^(\w{2,}):/(?!/)", r"\1://", str(place))
-    if "://" in text and not text.startswith("file:"):
-        try:
-            return UPath(text)
-        except (ImportError, ValueError) as error:
-            raise BatchError(f"Cannot reach {text}: {error}") from error
-    return Path(text.removeprefix("file://")).expanduser()
 
 
 def refuse_overwriting_source(destination: Location, source: Location) -> None:
     """`source` is a file, a folder or a glob. Neither needs to exist, and no server is asked."""
     if _is_read_from(destination, source):
         raise BatchError(
-            f"The destination {destination} is part of the source {source}, so the result would overwrite "
-            "the rows or be read back as rows. Give the destination another name or folder."
+            f"The destination {shown_path(destination)} is part of the source {shown_path(source)}, so the "
+            "result would overwrite the rows or be read back as rows. Give it another name or folder."
         )
 
 
@@ -72,7 +58,7 @@ def check_writable(destination: Location) -> None:
                 upload.write(b"-")
             upload.discard()
     except Exception as error:  # each object store's client has errors of its own
-        raise BatchError(f"Cannot write the destination {destination}: {error}") from error
+        raise BatchError(f"Cannot write the destination {shown_path(destination)}: {error}") from error
 
 
 def replacing(path: Location, fence: Callable[[], None] = lambda: None) -> AbstractContextManager[BinaryIO]:

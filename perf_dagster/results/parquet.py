@@ -7,8 +7,8 @@ from itertools import chain
 import pandas as pd
 import pyarrow as pa
 
-from perf_dagster.inputs import carried_names, for_parquet
-from perf_dagster.results.destination import Location, replacing
+from perf_dagster.inputs import Location, carried_names, for_parquet
+from perf_dagster.results.destination import replacing
 from perf_dagster.results.tables import as_frame
 
 

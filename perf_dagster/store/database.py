@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from perf_dagster.database_urls import safe_name
 from perf_dagster.store.dialects import Rows, connect
 from perf_dagster.store.dialects import StoreError as StoreError
-from perf_dagster.store.url import parse_url, safe_name
+from perf_dagster.store.url import parse_url
 
 T = TypeVar("T")
 Columns = Iterable[sa.Column[Any]]

@@ -1,40 +1,15 @@
-"""Reads a store's URL. No message quotes it, since it may hold a password."""
-
-import re
-from contextlib import suppress
+"""Reads a store's URL."""
 
 import sqlalchemy as sa
 
+from perf_dagster.database_urls import parse_database_url
 from perf_dagster.records import BatchError
-
-# A "?" may also be part of a password, so the query starts only at an option that libpq knows.
-_QUERY = re.compile(
-    r"(?=\?(?:application_name|channel_binding|client_encoding|connect_timeout|dbname|gss\w+|host|hostaddr"
-    r"|keepalives\w*|options|passfile|password|port|service|ssl\w+|target_session_attrs|user)=)"
-)
 
 
 def parse_url(url: str) -> sa.URL:
-    # The parser's own error quotes the URL. Dagster shows even an error that `from None` hides.
-    with suppress(sa.exc.ArgumentError, ValueError):
-        url = url.strip()
-        parsed = sa.make_url(url if url.startswith("sqlite") else _escape_at_signs(url))
-        if parsed.get_backend_name() in ("sqlite", "postgresql", "postgres"):
-            return parsed
-    raise BatchError("store_url must look like sqlite:///path/to.db or postgresql://user:password@host/name.")
-
-
-def safe_name(url: sa.URL) -> str:
-    return url.set(query={}).render_as_string(hide_password=True)
-
-
-def _escape_at_signs(url: str) -> str:
-    """SQLAlchemy ends a password at its first "@", and would take the rest for a host to connect to."""
-    address, *query = _QUERY.split(url, maxsplit=1)
-    credentials, at, place = address.rpartition("@")
-    if "/" in credentials.partition("@")[2]:
+    parsed = parse_database_url(url, "store_url")
+    if parsed is None or parsed.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
         raise BatchError(
-            "store_url has several '@', and it is not clear where the password ends. In the password, "
-            "write '@' as %40 and '/' as %2F."
+            "store_url must look like sqlite:///path/to.db or postgresql://user:password@host/name."
         )
-    return credentials.replace("@", "%40") + at + place + "".join(query).replace("@", "%40")
+    return parsed

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from perf_dagster import BatchError
-from perf_dagster.results.destination import check_writable, locate, refuse_overwriting_source
+from perf_dagster.inputs import resolve_path
+from perf_dagster.results.destination import check_writable, refuse_overwriting_source
 from perf_dagster.results.parquet import write_parquet
 
 
@@ -21,7 +22,7 @@ def read(path):
 
 @pytest.fixture(params=["local", "s3"])
 def folder(request, tmp_path):
-    return locate(request.getfixturevalue("s3")) if request.param == "s3" else tmp_path
+    return resolve_path(request.getfixturevalue("s3")) if request.param == "s3" else tmp_path
 
 
 def test_a_fence_that_raises_leaves_the_old_file(folder):
@@ -52,7 +53,7 @@ def test_a_place_that_cannot_be_written_is_named(s3, tmp_path):
     (tmp_path / "file").touch()
     for place in (f"{s3}-missing/t.parquet", tmp_path / "file" / "t.parquet", tmp_path):
         with pytest.raises(BatchError, match=f"Cannot write the destination {place}"):
-            check_writable(locate(place))
+            check_writable(resolve_path(place))
 
 
 def test_what_a_killed_run_left_is_removed(tmp_path):
@@ -105,7 +106,7 @@ def test_a_destination_within_the_source_is_refused(tmp_path, monkeypatch, desti
     Path("soft.parquet").symlink_to("in/a.parquet")
     Path("hard.parquet").hardlink_to("in/a.parquet")
     try:
-        refuse_overwriting_source(locate(destination), locate(source))
+        refuse_overwriting_source(resolve_path(destination), resolve_path(source))
         message = ""
     except BatchError as error:
         message = str(error)

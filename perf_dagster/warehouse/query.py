@@ -1,0 +1,165 @@
+"""`SqlQuery`: a source that is a query, read whole or from a cursor."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import sqlalchemy as sa
+from msgspec import Struct
+
+from perf_dagster.records import BatchError
+from perf_dagster.warehouse.connecting import check_url, connect, name_of
+from perf_dagster.warehouse.connection import CatalogType, Connection, columns_named
+
+_PLACEHOLDER = re.compile(r"('?)\{(partition|partition_start|partition_end)\}\1")
+_TIME = re.compile(r"(timestamp|date)[^[]*", re.IGNORECASE)
+
+
+class Position(Struct, frozen=True):
+    """How far a query has been read."""
+
+    query: str  # a digest of the query, its database and its columns: the value means nothing to another
+    value: str | None  # the cursor's highest, as the database spells it
+
+
+class Reading(NamedTuple):
+    rows: pa.RecordBatchReader
+    position: Position | None  # once these rows are published
+    is_whole: bool
+
+
+@dataclass(frozen=True)
+class SqlQuery:
+    """A source that is one SELECT, on PostgreSQL or DuckDB.
+
+    Args:
+        url: As SQLAlchemy writes it, or a `dagster.EnvVar` that holds one.
+        sql: `{partition}`, `{partition_start}` and `{partition_end}` in it are bound parameters.
+        cursor: A column that grows whenever a row is added or changed. Only rows at or past its last
+            published value are read, with those that failed before. It needs `write="upsert"`.
+        lookback: How far before that value to start, for rows that arrive late. Reading again is free.
+    """
+
+    url: str = field(repr=False)
+    sql: str
+    _: KW_ONLY
+    cursor: str | None = None
+    lookback: timedelta | float | None = None
+
+    def __post_init__(self) -> None:
+        check_url(self.url)
+        if not self.sql.strip():
+            raise BatchError("SqlQuery has no SQL. Give it one SELECT.")
+        if self.lookback is not None and self.cursor is None:
+            raise BatchError("lookback needs a cursor.")
+        if self.lookback is not None and self.lookback < self.lookback * 0:  # type: ignore[operator]
+            raise BatchError(f"lookback must not be negative, but is {self.lookback}.")
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {match[2] for match in _PLACEHOLDER.finditer(self.sql)}
+
+    @contextmanager
+    def read(
+        self,
+        parameters: Mapping[str, str | datetime] | None = None,
+        after: Position | None = None,
+        also: Mapping[str, Sequence[str]] | None = None,
+    ) -> Iterator[Reading]:
+        """The rows from `after` on, and those whose keys `also` gives, as a list for each key column."""
+        with connect(self.url, "read the query", read_only=True) as connection:
+            query = self._bound(connection, parameters or {})
+            columns = connection.query_types(f"SELECT * FROM ({query}) AS query")
+            if repeated := [
+                name for name, times in Counter(name for name, _ in columns).items() if times > 1
+            ]:
+                raise BatchError(f"The query has two columns named {repeated[0]!r}. Rename one with AS.")
+            if self.cursor is None:
+                yield Reading(connection.stream(query), None, True)
+                return
+            identity = repr((name_of(self.url), self.sql, self.cursor, columns))
+            digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
+            last = after.value if after and after.query == digest else None
+            source = _CursorQuery(connection, query, dict(columns), self.cursor, self.lookback)
+            position = Position(digest, source.highest(last) or last)
+            rows = connection.stream(query if last is None else source.since(last, also or {}))
+            yield Reading(rows, position, last is None)
+
+    def _bound(self, connection: Connection, parameters: Mapping[str, str | datetime]) -> str:
+        def bind(match: re.Match[str]) -> str:
+            value = parameters[match[2]]
+            kind = "timestamptz" if isinstance(value, datetime) else "text"
+            return connection.sql(connection.bind(str(value), kind))
+
+        return _PLACEHOLDER.sub(bind, self.sql).rstrip("; \t\r\n") + "\n"  # it may end in a comment
+
+
+class _CursorQuery:
+    """The statements around a user's query."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        query: str,
+        types: dict[str, str],
+        cursor: str,
+        lookback: timedelta | float | None,
+    ) -> None:
+        self._connection = connection
+        self._types = types
+        self._prefix = f"WITH perf_dagster_query AS NOT MATERIALIZED ({query}) "
+        self._table = sa.table("perf_dagster_query", *columns_named(types))
+        self._cursor = self._column(cursor)
+        self._type = types[self._cursor.name]
+        self._is_time = bool(_TIME.fullmatch(self._type))
+        self._lookback = lookback
+        if lookback is not None and isinstance(lookback, timedelta) != self._is_time:
+            raise BatchError(
+                f"The cursor {cursor!r} is of type {self._type}, so lookback must be "
+                f"{'a timedelta' if self._is_time else 'a number'}, not {lookback!r}."
+            )
+        if lookback is not None:  # one that does not fit the cursor should fail on the first night
+            connection.rows(sa.select(self._start(sa.cast(sa.null(), CatalogType(self._type))).is_(None)))
+
+    def highest(self, last: str | None) -> str | None:
+        query = sa.select(sa.cast(sa.func.max(self._cursor), sa.Text))
+        if last is not None:
+            query = query.where(self._cursor >= self._connection.bind(last, self._type))
+        if self._is_time:  # one row dated in the future would hide every row until then
+            query = query.where(self._cursor <= sa.func.now())
+        highest: str | None = self._connection.value(self._sql(query))
+        return highest
+
+    def since(self, last: str, also: Mapping[str, Sequence[str]]) -> str:
+        start = self._start(self._connection.bind(last, self._type))
+        recent = self._table.select().where((self._cursor >= start) | self._cursor.is_(None))
+        if not any(also.values()):
+            return self._sql(recent)
+        keys = [self._column(name) for name in also]
+        values = [
+            sa.func.unnest(self._connection.bind(texts, f"{self._types[key.name]}[]"))
+            for key, texts in zip(keys, also.values(), strict=True)
+        ]
+        older = self._table.select().where(self._cursor < start, sa.tuple_(*keys).in_(sa.select(*values)))
+        return self._sql(sa.union_all(older, recent))  # with OR, no index could serve either half
+
+    def _start(self, last: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        if isinstance(self._lookback, timedelta):
+            return last - self._connection.bind(f"{self._lookback.total_seconds():f} seconds", "interval")
+        if self._lookback:
+            return last - self._connection.bind(str(self._lookback), self._type)
+        return last
+
+    def _column(self, name: str) -> sa.ColumnElement[Any]:
+        if name not in self._types:
+            raise BatchError(f"The query has no column {name!r}. It has {', '.join(map(repr, self._types))}.")
+        return self._table.c[name]
+
+    def _sql(self, statement: sa.ClauseElement) -> str:
+        return self._prefix + self._connection.sql(statement)
