@@ -1,0 +1,1 @@
+"""What `Distill` buys, and how often it breaks its promise."""
