@@ -83,7 +83,7 @@ def test_grants_survive_and_a_writer_need_not_own_the_tables(postgres_url):
     owner(f"grant delete on t, t_failures to {role}")
     publish(owner, good([2]))
     publish(writer, good([3]), write=UPSERT)
-    assert contents(writer) == ([(2, "a"), (3, "a")], [])
+    assert contents(owner) == ([(2, "a"), (3, "a")], [])
 
 
 @pytest.mark.parametrize(
