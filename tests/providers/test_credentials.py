@@ -1,8 +1,5 @@
 import json
 import re
-import sqlite3
-import zlib
-from contextlib import closing
 
 import dagster as dg
 import pytest
@@ -10,6 +7,7 @@ import pytest
 from perf_dagster import AnthropicProvider, OpenAIProvider
 from perf_dagster.testing import Error, Raw
 from tests.support.pipeline import number_of
+from tests.support.records import everything_in
 
 KEY, HEADER, PASSWORD = "key-5f1c9a7e42", "header-83b6d0c1", "password-e97a24"
 tokens = []
@@ -58,17 +56,6 @@ def test_the_providers_own_key_is_not_sent_to_another_server(pipeline, provider,
 def test_the_default_endpoint_takes_its_key_from_the_environment(kind, monkeypatch):
     monkeypatch.setenv(kind.key_variables[0], KEY)
     assert kind().settings(embeds=False).endpoint.api_key == KEY
-
-
-def everything_in(folder):
-    """The bytes of each file, and of the snapshots that Dagster compresses."""
-    found = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
-    for path in folder.rglob("runs.db"):
-        with closing(sqlite3.connect(path)) as runs:
-            found += [
-                zlib.decompress(body) for (body,) in runs.execute("select snapshot_body from snapshots")
-            ]
-    return b"\n".join(found).decode(errors="replace")
 
 
 @pytest.mark.parametrize("from_environment", [True, False])

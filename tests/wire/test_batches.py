@@ -243,3 +243,18 @@ def test_a_download_that_stalls_times_out():
     with pytest.raises(BatchCallError) as raised:
         download(stall, timeout_s=0.3)
     assert raised.value.fault.kind is FaultKind.TIMEOUT
+
+
+def test_an_upload_ends_when_azure_has_imported_the_file(monkeypatch):
+    monkeypatch.setattr("perf_dagster.wire.batches.openai.IMPORT_POLL_S", 0.001)
+    states, paths = ["pending", "running", "processed"], []
+
+    def respond(request):
+        paths.append(request.path)
+        request.reply(200, {"id": "file-1", "status": states.pop(0)})
+
+    with serve(respond) as url:
+        with_client(
+            Endpoint(format=OPENAI_CHAT, base_url=f"{url}/openai/deployments/d?api-version=1"), prepare
+        )
+    assert paths == ["/openai/files?api-version=1", *["/openai/files/file-1?api-version=1"] * 2]

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from perf_dagster.records import FaultKind
+from perf_dagster.records import FaultKind, StatedLimits
 from perf_dagster.testing import Raw, SimulatedProvider
+from perf_dagster.wire.headers import stated_limits
 from tests.wire.support import call, endpoint_of
 
 THROTTLED, PASSING, _, TIMEOUT, LOST, REJECTED, BAD_REQUEST, FATAL = FaultKind
@@ -197,3 +198,25 @@ def test_the_servers_word_on_retrying_outranks_the_status(answer_with):
     assert answer_with(400, b"", {"x-should-retry": "true"}).kind is PASSING
     assert answer_with(500, b"", {"x-should-retry": "false"}).kind is BAD_REQUEST
     assert answer_with(429, openai("insufficient_quota"), {"x-should-retry": "true"}).kind is FATAL
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "cause"),
+    [
+        # docs.litellm.ai/docs/errors/bedrock/validation-exception
+        (400, {"message": "Input is too long for requested model."}, REJECTED, "context_length"),
+        (400, {"message": "The provided model identifier is invalid."}, FATAL, "unknown_model"),
+        # github.com/HunorLaczko/ha-groq-cloud-api/issues/27
+        (413, too_large(6000, 12328), REJECTED, "request_too_large"),
+    ],
+)
+def test_errors_of_other_hosts(provider, status, body, kind, cause):
+    provider.configure(respond=lambda call: Raw(status, body))
+    fault = call(endpoint_of(provider))
+    assert (fault.kind, fault.cause) == (kind, cause)
+
+
+@pytest.mark.parametrize(("period_s", "per_minute"), [("10", 600), ("60", 100), ("86400", None), (None, 100)])
+def test_a_limit_is_for_the_period_that_azure_states(period_s, per_minute):
+    headers = {"x-ratelimit-limit-requests": "100", "x-ratelimit-renewalperiod-requests": period_s}
+    assert (stated_limits(headers.get) or StatedLimits()).requests == per_minute

@@ -159,3 +159,38 @@ def test_the_users_prices_spare_the_import():
         "print(sorted({'genai_prices', 'pypdf'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com"
+VERTEX = "https://aiplatform.googleapis.com/v1/projects/team/locations/"
+HAIKU_ON_BEDROCK = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "dollars"),
+    [
+        ("models/gemini-2.5-flash", URLS["google"], 0.3),
+        ("models/gemini-2.5-flash", NOWHERE, 0.3),
+        ("google/gemini-2.5-flash", VERTEX + "us-east5", 0.3),
+        (HAIKU_ON_BEDROCK, BEDROCK, 1.1),
+        (HAIKU_ON_BEDROCK, NOWHERE, 1.1),
+        (f"bedrock/{HAIKU_ON_BEDROCK}", NOWHERE, 1.1),
+        (f"bedrock/converse/{HAIKU_ON_BEDROCK}", NOWHERE, 1.1),
+        ("vertex_ai/claude-haiku-4-5@20251001", NOWHERE, 1),
+        ("claude-haiku-4-5@20251001", VERTEX + "global", 1),
+        ("claude-haiku-4-5@20251001", VERTEX + "us-east5", 1.1),
+        ("openrouter/anthropic/claude-haiku-4.5", NOWHERE, 1),
+    ],
+)
+def test_a_clouds_or_a_gateways_spelling_has_its_price(model, url, dollars):
+    assert pricer(model, url).cost(Usage(1000, 0)) * 1000 == pytest.approx(dollars)
+
+
+def test_keeping_calls_in_the_us_is_in_the_estimate_and_the_bound():
+    """docs.aws.amazon.com/claude-platform/latest/userguide/data-residency"""
+    anywhere, us, unset = (
+        pricer("claude-opus-4-6", params=params)
+        for params in ({"inference_geo": "global"}, {"inference_geo": "us"}, {})
+    )
+    assert us.cost(Usage(100, 10)) == pytest.approx(1.1 * anywhere.cost(Usage(100, 10)))
+    assert unset.upper_bound(100, 10) == pytest.approx(1.1 * anywhere.upper_bound(100, 10))

@@ -204,3 +204,39 @@ def test_the_input_bound_for_files():
     assert 50_000 < bound(LinkPart("image", "https://example.com/a")) < 51_000
     assert bound(LinkPart("pdf", "https://example.com/a")) is None
     assert bound(*attach("application/pdf", b"%PDF broken")) is None
+
+
+@pytest.mark.parametrize(
+    ("base_url", "params", "sent"),
+    [
+        ("https://api.openai.com/v1", {}, False),
+        ("https://eu.api.openai.com/v1", {}, False),
+        ("https://api.openai.com/v1", {"store": True}, True),
+        ("https://generativelanguage.googleapis.com/v1beta/openai", {}, None),
+    ],
+)
+def test_openai_is_asked_not_to_keep_rows(base_url, params, sent):
+    """`store` in the SDK's chat/completion_create_params.py. Only the body is built; nothing is sent."""
+    assert body(builder(base_url=base_url, params=params), "Hi").get("store") is sent
+
+
+@pytest.mark.parametrize(
+    ("model", "params", "cap"),
+    [
+        ("claude-haiku-4-5-20251001", {}, 4096),
+        ("claude-sonnet-4-20250514", {}, 4096),
+        ("claude-3-5-haiku-20241022", {}, 4096),
+        ("claude-sonnet-4-6", {"thinking": {"type": "adaptive"}}, 32_000),
+        ("us.anthropic.claude-opus-5-v1:0", {}, 32_000),
+        ("claude-haiku-5-5", {"output_config": {"effort": "max"}}, 64_000),
+        ("claude-sonnet-5", {"thinking": {"type": "disabled"}}, 4096),
+    ],
+)
+def test_claudes_default_cap_leaves_room_for_thinking(model, params, cap):
+    assert builder(ANTHROPIC_MESSAGES, model=model, params=params).output_cap == cap
+
+
+def test_a_cap_within_the_thinking_budget_is_refused():
+    params = {"thinking": {"type": "enabled", "budget_tokens": 2000}}
+    with pytest.raises(BatchError, match="above budget_tokens"):
+        builder(ANTHROPIC_MESSAGES, params=params, max_output_tokens=2000)
