@@ -88,11 +88,11 @@ class Connection(asyncio.Protocol):
         self._on_close: Callable[[], None] | None = None
         self._next_ping: asyncio.TimerHandle | None = None
 
-    def open_stream(self, headers: bytes, first_events: bytes = b"") -> None:
+    def open_stream(self, content_type: bytes, headers: bytes, first_events: bytes, ping: bytes) -> None:
         """Starts a reply of events, and keeps it alive until `send` gives the rest."""
-        kind = b"transfer-encoding: chunked\r\ncontent-type: text/event-stream\r\n"
+        kind = b"transfer-encoding: chunked\r\ncontent-type: %b\r\n" % content_type
         self._write(b"HTTP/1.1 200 OK\r\n%b%b\r\n%b" % (kind, headers, first_events))
-        self._trickle(PING_S, b": ping\n\n")
+        self._trickle(PING_S, ping)
 
     def send(self, data: bytes) -> None:
         if self._next_ping is not None:

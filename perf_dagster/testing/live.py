@@ -56,10 +56,11 @@ class LiveCalls:
                 self._limits.charge_output(asked.model, completion.output_tokens)
 
         delivery: Delivery
-        streamed = asked.body.get("stream")
+        streamed = api.is_streamed(asked.body)
         if streamed and (mishap is None or isinstance(mishap, Drop)):
-            parts = events(api.name, asked.body, api.reply(asked, completions, settings))
-            connection.open_stream(headers, b"".join(parts[: len(parts) // 2]) if mishap else b"")
+            parts = events(api.name, api.framing, asked.body, api.reply(asked, completions, settings))
+            first = b"".join(parts[: len(parts) // 2]) if mishap else b""
+            connection.open_stream(api.framing.content_type, headers, first, api.framing.ping)
             delivery = mishap or b"".join(parts) + LAST_CHUNK
         elif mishap is None and latency_s > (idle_s := settings.idle_timeout_s or math.inf):
             delivery, latency_s = Drop(), idle_s

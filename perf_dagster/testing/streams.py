@@ -1,7 +1,10 @@
-"""Cuts a finished reply into the server-sent events in which each API would have streamed it."""
+"""Cuts a finished reply into the events in which each API would have streamed it."""
 
+import struct
+from base64 import b64encode
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+from zlib import crc32
 
 import msgspec
 
@@ -13,15 +16,43 @@ LAST_CHUNK = chunk(b"")
 Body = dict[str, Any]
 
 
-def events(api: str, request: Body, reply: Body) -> list[bytes]:
+class Framing(NamedTuple):
+    content_type: bytes
+    frame: Callable[[Body], bytes]  # of an event that has a type
+    ping: bytes
+
+
+def _server_sent_event(event: Body) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event))
+
+
+def aws_frame(headers: dict[str, str], payload: Body) -> bytes:
+    """One message in Amazon's event stream encoding. 7 is the type of a header that holds text."""
+    head = b"".join(
+        struct.pack("!B", len(name)) + name.encode() + struct.pack("!BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    content = msgspec.json.encode(payload)
+    lengths = struct.pack("!II", 16 + len(head) + len(content), len(head))
+    message = lengths + struct.pack("!I", crc32(lengths)) + head + content
+    return message + struct.pack("!I", crc32(message))
+
+
+def _bedrock_chunk(event: Body) -> bytes:
+    headers = {":message-type": "event", ":event-type": "chunk", ":content-type": "application/json"}
+    return aws_frame(headers, {"bytes": b64encode(msgspec.json.encode(event)).decode()})
+
+
+SERVER_SENT = Framing(b"text/event-stream", _server_sent_event, b": ping\n\n")
+AWS_FRAMES = Framing(b"application/vnd.amazon.eventstream", _bedrock_chunk, _bedrock_chunk({"type": "ping"}))
+
+
+def events(api: str, framing: Framing, request: Body, reply: Body) -> list[bytes]:
     """Each is a chunk of the HTTP body."""
     if api == "chat":
         data = [*map(msgspec.json.encode, _chat(request, reply)), b"[DONE]"]
         return [chunk(b"data: %b\n\n" % each) for each in data]
-    return [
-        chunk(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event)))
-        for event in _TYPED_EVENTS[api](reply)
-    ]
+    return [chunk(framing.frame(event)) for event in _TYPED_EVENTS[api](reply)]
 
 
 def _pieces(text: str) -> list[str]:
@@ -54,10 +85,15 @@ def _messages(reply: Body) -> Iterator[Body]:
         "message": start | ({"usage": usage | {"output_tokens": 1}} if usage else {}),
     }
     for index, block in enumerate(reply["content"]):
-        field = block["type"]  # "text" or "thinking"
-        yield {"type": "content_block_start", "index": index, "content_block": block | {field: ""}}
-        for piece in _pieces(block[field]):
-            delta = {"type": f"{field}_delta", field: piece}
+        empty: Body
+        if block["type"] == "tool_use":
+            empty, kind, field = {"input": {}}, "input_json_delta", "partial_json"
+            text = msgspec.json.encode(block["input"]).decode()
+        else:
+            empty, kind, field, text = {"text": ""}, "text_delta", "text", block["text"]
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        for piece in _pieces(text):
+            delta = {"type": kind, field: piece}
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     written = {"usage": {"output_tokens": usage["output_tokens"]}} if usage else {}

@@ -19,6 +19,7 @@ from pydantic import BaseModel, Field
 from perf_dagster import BatchError, BedrockProvider, VertexProvider
 from perf_dagster.records import FaultKind, RequestSpec
 from perf_dagster.testing import Raw
+from perf_dagster.testing.streams import aws_frame
 from perf_dagster.wire import batch_client
 from tests.support.pipeline import QUIET
 from tests.wire.support import call, prompt, serve
@@ -245,3 +246,39 @@ def test_what_the_clouds_lack_is_refused_before_sending(aws):
         batch_client(endpoint, RequestSpec(model="m"))
     with pytest.raises(BatchError, match="no embeddings"):
         BedrockProvider(base_url=aws).settings(embeds=True)
+
+
+def test_a_long_call_is_streamed_as_each_sdk_streams_it(provider, aws):
+    place = {"base_url": provider.base_url, "project_id": "team", "region": "global"}
+    provider.configure(respond=lambda call: "A long answer. " * 50)
+    for sdk, llm in (
+        (anthropic.AnthropicBedrock(base_url=aws, max_retries=0), BedrockProvider(base_url=aws)),
+        (
+            anthropic.AnthropicVertex(**place, access_token="token", max_retries=0),
+            VertexProvider(**place, api_key="token"),
+        ),
+    ):
+        with sdk, sdk.messages.stream(model="claude-sonnet-5", messages=USER, max_tokens=32_000) as stream:
+            theirs = stream.get_final_message()
+        reply = assert_same_request(provider, llm, model="claude-sonnet-5")
+        assert (reply.content, reply.usage.output_tokens) == (
+            theirs.content[0].text,
+            theirs.usage.output_tokens,
+        )
+    assert_signed(provider.calls[1], aws, "bedrock")
+
+
+@pytest.mark.parametrize(
+    ("frames", "kind"),
+    [
+        (aws_frame({":exception-type": "throttlingException"}, {"message": "Wait."}), FaultKind.THROTTLED),
+        (aws_frame({":exception-type": "modelStreamErrorException"}, {"message": "Oh."}), FaultKind.PASSING),
+        (aws_frame({":event-type": "chunk"}, {"bytes": "e30="})[:-1] + b"?", FaultKind.LOST),
+    ],
+)
+def test_a_bedrock_stream_that_fails(provider, aws, frames, kind):
+    """docs.aws.amazon.com/bedrock/latest/APIReference/API_runtime_ResponseStream.html"""
+    provider.configure(
+        respond=lambda call: Raw(200, frames, {"content-type": "application/vnd.amazon.eventstream"})
+    )
+    assert ask(BedrockProvider(base_url=aws), model="claude-sonnet-5").kind is kind

@@ -3,12 +3,12 @@
 from perf_dagster.testing.apis.base import Api, Asked, Body, Completion, Prefix, Question
 from perf_dagster.testing.apis.chat import Chat
 from perf_dagster.testing.apis.embeddings import Embeddings
-from perf_dagster.testing.apis.hosted import BedrockMessages, VertexMessages
+from perf_dagster.testing.apis.hosted import HOSTED
 from perf_dagster.testing.apis.messages import Messages
 from perf_dagster.testing.apis.responses import Responses
 
 MESSAGES = Messages()
-APIS: tuple[Api, ...] = (Chat(), Responses(), Embeddings(), MESSAGES, BedrockMessages(), VertexMessages())
+APIS: tuple[Api, ...] = (Chat(), Responses(), Embeddings(), MESSAGES, *HOSTED)
 
 
 def api_at(path: str) -> Api | None:

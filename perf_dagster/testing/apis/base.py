@@ -12,6 +12,7 @@ from perf_dagster.testing.http import Request, parse
 from perf_dagster.testing.instances import Maker
 from perf_dagster.testing.script import Finish, Rejected
 from perf_dagster.testing.settings import Settings
+from perf_dagster.testing.streams import SERVER_SENT, Framing
 from perf_dagster.testing.vendors import Vendor
 
 Body = dict[str, Any]
@@ -67,12 +68,16 @@ class Api(ABC):
     route: str
     vendor: Vendor
     writes_text = True
+    framing: Framing = SERVER_SENT
 
     @abstractmethod
     def questions(self, body: Body, request: Request) -> list[Question]: ...
 
     @abstractmethod
     def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body: ...
+
+    def is_streamed(self, body: Body) -> bool:
+        return bool(body.get("stream"))
 
     def model(self, body: Body, request: Request) -> Any:
         # Azure's older URLs name the model in the path.

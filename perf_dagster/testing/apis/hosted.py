@@ -6,6 +6,7 @@ from perf_dagster.testing.apis.base import Body
 from perf_dagster.testing.apis.messages import Messages
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.script import Rejected
+from perf_dagster.testing.streams import AWS_FRAMES
 from perf_dagster.testing.vendors import AWS, GOOGLE
 
 
@@ -32,8 +33,23 @@ class BedrockMessages(HostedMessages):
     refused_fields = ("model", "stream")
 
 
+class BedrockStreamedMessages(BedrockMessages):
+    route = "/invoke-with-response-stream"
+    framing = AWS_FRAMES
+
+    def is_streamed(self, body: Body) -> bool:
+        return True
+
+
 class VertexMessages(HostedMessages):
     route = ":rawPredict"
     vendor = GOOGLE
     versions = ("vertex-2023-10-16", "2026-10-21")
     refused_fields = ("model",)
+
+
+class VertexStreamedMessages(VertexMessages):
+    route = ":streamRawPredict"
+
+
+HOSTED = (BedrockMessages(), BedrockStreamedMessages(), VertexMessages(), VertexStreamedMessages())

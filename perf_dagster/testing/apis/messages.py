@@ -1,6 +1,9 @@
 """Anthropic's Messages."""
 
 import re
+from contextlib import suppress
+
+import msgspec
 
 from perf_dagster.testing.apis.base import (
     Api,
@@ -12,7 +15,7 @@ from perf_dagster.testing.apis.base import (
     Question,
     positive_integer,
 )
-from perf_dagster.testing.apis.schemas import anthropic_instance
+from perf_dagster.testing.apis.schemas import anthropic_instance, unchecked_instance
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.script import Rejected
 from perf_dagster.testing.settings import Settings
@@ -51,8 +54,11 @@ class Messages(Api):
         if mark := body.get("cache_control"):  # at the top level, it marks the whole prompt
             key = hash(str((body.get("system"), body["messages"])))
             question.prefix = Prefix(key, question.input_tokens, mark.get("ttl"))
-        if output := (body.get("output_config") or {}).get("format"):
+        # LiteLLM sends the older spelling, output_format.
+        if output := (body.get("output_config") or {}).get("format") or body.get("output_format"):
             question.instance = anthropic_instance(output["schema"])
+        elif tool := _forced_tool(body):  # how LiteLLM asks for a schema of a model that it does not know
+            question.instance = unchecked_instance(tool["input_schema"])
         return [question]
 
     def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:
@@ -70,6 +76,11 @@ class Messages(Api):
                 {"type": "refusal", "category": None, "explanation": completion.text} if refused else None
             ),
         }
+        if (tool := _forced_tool(asked.body)) and completion.finish == "stop":
+            with suppress(msgspec.DecodeError):  # a scripted text stays text
+                arguments = msgspec.json.decode(completion.text)
+                use = {"type": "tool_use", "id": new_id("toolu_"), "name": tool["name"], "input": arguments}
+                reply |= {"content": [use], "stop_reason": "tool_use"}
         if settings.usage:
             prefix = asked.questions[0].prefix
             read, written = completion.cache_read_tokens, completion.cache_write_tokens
@@ -95,3 +106,8 @@ def _thinks(model: str, thinking: Body, output_cap: int) -> bool:
         if thinking["budget_tokens"] >= output_cap:
             raise Rejected(400, "max_tokens must be greater than thinking.budget_tokens")
     return thinking["type"] != "disabled" if thinking else bool(_THINKS_BY_DEFAULT.search(model))
+
+
+def _forced_tool(body: Body) -> Body | None:
+    name = (body.get("tool_choice") or {}).get("name")
+    return next((tool for tool in body.get("tools", ()) if name and tool["name"] == name), None)

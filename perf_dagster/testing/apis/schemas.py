@@ -36,6 +36,10 @@ def anthropic_instance(schema: Schema) -> Maker:
     return _instance(schema, _anthropic)
 
 
+def unchecked_instance(schema: Schema) -> Maker:
+    return _instance(schema, None)
+
+
 def _instance(schema: Schema, rules: Rules | None) -> Maker:
     return _compile(msgspec.json.encode(schema), rules)
 

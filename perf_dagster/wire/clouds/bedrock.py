@@ -1,20 +1,32 @@
 """Amazon Bedrock. botocore finds the credentials, renews them, and signs."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote
+
+import msgspec
 
 from perf_dagster.records import BatchError, RequestSpec
 from perf_dagster.wire.clouds.hosted import CloudFormat, HostedMessages
+from perf_dagster.wire.faults import unusable
 from perf_dagster.wire.formats.anthropic_messages import AnthropicMessages
 from perf_dagster.wire.formats.openai_chat import OpenAIChat
 from perf_dagster.wire.formats.openai_responses import OpenAIResponses
 from perf_dagster.wire.server import Server
+from perf_dagster.wire.streams import MessagesStream
 
 _NO_CREDENTIALS = (
     "botocore found no AWS credentials. Set profile, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
     "or give a Bedrock API key as api_key."
 )
+_STREAM_ERRORS = {"validationException": 400, "modelTimeoutException": 408, "throttlingException": 429}
+
+
+class _Chunk(msgspec.Struct):
+    bytes: bytes  # in base64
+
+
+_decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 class AwsSigner:
@@ -46,7 +58,37 @@ class AwsSigner:
         return {name: value for name, value in request.headers.items() if name not in headers}
 
 
+class BedrockStream(MessagesStream):
+    """Anthropic's events, each inside one of Amazon's binary frames."""
+
+    def __init__(self) -> None:
+        from botocore.eventstream import EventStreamBuffer
+
+        super().__init__()
+        self._frames = EventStreamBuffer()
+
+    def request(self, url: str, body: bytes) -> tuple[str, bytes]:
+        path, mark, query = url.partition("?")
+        return f"{path}-with-response-stream{mark}{query}", body
+
+    def payloads(self, chunk: bytes) -> Iterator[bytes]:
+        from botocore.eventstream import ParserError
+
+        self._frames.add_data(chunk)
+        try:
+            for frame in self._frames:
+                if frame.headers.get(":event-type") == "chunk":
+                    yield _decode_chunk(frame.payload).bytes
+                elif kind := frame.headers.get(":exception-type") or frame.headers.get(":error-code"):
+                    status = _STREAM_ERRORS.get(kind, 500)
+                    error = {"code": status, "message": f"{kind}: {frame.payload.decode(errors='replace')}"}
+                    yield msgspec.json.encode({"type": "error", "error": error})
+        except (ParserError, msgspec.DecodeError):
+            raise unusable("The stream holds a frame that is not in Bedrock's format.") from None
+
+
 class BedrockMessages(HostedMessages):
+    stream = BedrockStream
     version_with_sampling = "bedrock-2023-05-31"
 
     def url(self, server: Server, spec: RequestSpec) -> str:

@@ -12,6 +12,7 @@ from perf_dagster.records import BatchError, RequestSpec
 from perf_dagster.wire.clouds.hosted import CloudFormat, HostedMessages
 from perf_dagster.wire.formats.openai_chat import OpenAIChat
 from perf_dagster.wire.server import Server
+from perf_dagster.wire.streams import MessagesStream
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _NO_CREDENTIALS = (
@@ -46,7 +47,13 @@ class GoogleSigner:
         return added
 
 
+class VertexStream(MessagesStream):
+    def request(self, url: str, body: bytes) -> tuple[str, bytes]:
+        return super().request(url.replace(":rawPredict", ":streamRawPredict"), body)
+
+
 class VertexMessages(HostedMessages):
+    stream = VertexStream
     version_with_sampling = "vertex-2023-10-16"
 
     def url(self, server: Server, spec: RequestSpec) -> str:
