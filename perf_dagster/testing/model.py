@@ -1,6 +1,7 @@
 """The model behind every route: it decides each row's answer and bills it, live or in a batch."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from random import Random
 from threading import Lock
 from typing import Any
@@ -12,6 +13,7 @@ from perf_dagster.testing.apis import Asked, Completion, Prefix, Question
 from perf_dagster.testing.defaults import count_tokens, default_answer, first_tokens
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.ledger import Ledger
+from perf_dagster.testing.packs import Pack, join_answers, read_pack, row_instance
 from perf_dagster.testing.script import Answer, Call, Error, Mishap, Raw, as_mishap
 from perf_dagster.testing.settings import Settings
 from perf_dagster.testing.vendors import OPENAI, Vendor
@@ -63,14 +65,15 @@ class Model:
         watched = settings.record or settings.respond is not None
         headers = asked.request.text_headers() if watched else {}
         calls = []
-        for question in asked.questions:
-            attempt = ledger.attempt(question.prompt, counts=not throttled) if settings.count_prompts else 1
+        pack = read_pack(asked)
+        for prompt in pack.prompts if pack else [question.prompt for question in asked.questions]:
+            attempt = ledger.attempt(prompt, counts=not throttled) if settings.count_prompts else 1
             if watched:
                 calls.append(
                     Call(
                         api=asked.api.name,
                         model=asked.model,
-                        prompt=question.prompt,
+                        prompt=prompt,
                         body=asked.body,
                         headers=headers,
                         path=asked.request.path,
@@ -78,6 +81,7 @@ class Model:
                         attempt=attempt,
                         at=now,
                         throttled=throttled,
+                        pack_size=len(pack.ids) if pack else 1,
                     )
                 )
         if settings.record:
@@ -104,6 +108,8 @@ class Model:
             if mishap is not None and not _is_billed(mishap):
                 return [], mishap
 
+        if pack := read_pack(asked):
+            scripted = [self._answer_pack(asked, pack, scripted)]
         completions = []
         for index, question in enumerate(asked.questions):
             completion = _complete(asked, question, scripted[index] if scripted else None)
@@ -111,9 +117,19 @@ class Model:
                 _think(question, completion, settings.thinking_tokens)
             if question.prefix is not None:
                 self._use_cache(asked.model, question.prefix, completion, now, ready_at)
-            self._bill(question, completion, asked.batch)
+            self._bill(pack.prompts if pack else [question.prompt], completion, asked.batch)
             completions.append(completion)
         return completions, mishap
+
+    def _answer_pack(self, asked: Asked, pack: Pack, scripted: list[Any]) -> Answer:
+        instance = row_instance(asked)
+        answers = [
+            given
+            if isinstance(given, Answer)
+            else Answer(_default_text(asked, Question(prompt, 0, instance=instance)))
+            for prompt, given in zip_longest(pack.prompts, scripted)
+        ]
+        return join_answers(pack.ids, answers, instance is not None, self.settings.pack_faults, self.random)
 
     def _use_cache(
         self, model: str, prefix: Prefix, completion: Completion, now: float, ready_at: float
@@ -134,16 +150,17 @@ class Model:
             self._cached_from.clear()
         self._cached_from[key] = min(cached_from, ready_at)
 
-    def _bill(self, question: Question, completion: Completion, batch: bool) -> None:
+    def _bill(self, prompts: list[str], completion: Completion, batch: bool) -> None:
         stats = self.ledger.stats
         if self.settings.count_prompts:
-            self.ledger.note_billed_prompt(question.prompt)
+            for prompt in prompts:
+                self.ledger.note_billed_prompt(prompt)
         else:
             stats.rebilled = None
         stats.input_tokens += completion.input_tokens
         stats.output_tokens += completion.output_tokens
-        stats.batch_billed += batch
-        stats.billed += 1  # last, since other threads wait on it and then read the rest
+        stats.batch_billed += batch * len(prompts)
+        stats.billed += len(prompts)  # last, since other threads wait on it and then read the rest
 
 
 def _checked(result: object) -> Answer | Mishap | None:

@@ -9,7 +9,7 @@ Finish = Literal["stop", "length", "refusal"]
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One row as the provider received it. An embeddings request makes one call for each input."""
+    """One row as the provider received it. An embeddings request or a pack makes a call for each row."""
 
     api: str  # "chat", "responses", "messages" or "embeddings"
     model: str
@@ -21,6 +21,7 @@ class Call:
     attempt: int  # 1 the first time this prompt is seen; calls over a rate limit do not count
     at: float  # time.monotonic()
     throttled: bool = False  # over a rate limit, so `respond` never saw it
+    pack_size: int = 1  # how many rows its request carries, with `pack`
 
 
 @dataclass(slots=True)

@@ -43,6 +43,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     failure_rate: Share = 0.0
     outage: bool = False
     out_of_credit: bool = False
+    pack_faults: dict[Literal["drop", "double", "swap", "cut_off", "shuffle"], Share] = {}
     idle_timeout_s: Positive | None = None  # a gateway drops an unstreamed call that takes longer
 
     # Batch APIs

@@ -9,16 +9,19 @@ from perf_dagster.wire.formats.anthropic_messages import AnthropicMessages
 from perf_dagster.wire.formats.openai_chat import OpenAIChat
 from perf_dagster.wire.formats.openai_embeddings import OpenAIEmbeddings
 from perf_dagster.wire.formats.openai_responses import OpenAIResponses
+from perf_dagster.wire.formats.packed import PackedRow
 
 OPENAI_CHAT: WireFormat = OpenAIChat()
 OPENAI_RESPONSES: WireFormat = OpenAIResponses()
 OPENAI_EMBEDDINGS: WireFormat = OpenAIEmbeddings()
 ANTHROPIC_MESSAGES: WireFormat = AnthropicMessages()
+PACKED_ROW: WireFormat = PackedRow()
 
 ENTRY_POINT_GROUP = "perf_dagster.formats"
 
 _BUILT_IN = {
-    format.name: format for format in (OPENAI_CHAT, OPENAI_RESPONSES, OPENAI_EMBEDDINGS, ANTHROPIC_MESSAGES)
+    format.name: format
+    for format in (OPENAI_CHAT, OPENAI_RESPONSES, OPENAI_EMBEDDINGS, PACKED_ROW, ANTHROPIC_MESSAGES)
 }
 
 

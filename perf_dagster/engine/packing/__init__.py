@@ -1,0 +1,1 @@
+"""`pack`: many rows in one request, with their answers stored by row."""

@@ -1,0 +1,42 @@
+"""Whether rows that were asked both alone and in a pack got the same answer."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+MAX_SAMPLE_ROWS = 100
+
+
+def sample_size(rows: int) -> int:
+    """It grows slowly, so that a small table's saving is not spent on its sample."""
+    return min(MAX_SAMPLE_ROWS, math.ceil(2 * math.sqrt(rows)), rows) if rows > 1 else 0
+
+
+def agreements(alone: Sequence[Any], packed: Sequence[Any], labels: Sequence[str]) -> list[bool]:
+    """Answers agree if their label fields are equal.
+
+    A model words free text differently each time. So where there are no labels, a packed answer agrees
+    if no other row's single answer has more words in common with it than its own.
+    """
+    if labels:
+        return [all(a[name] == b[name] for name in labels) for a, b in zip(alone, packed, strict=True)]
+    singles = [_words(answer) for answer in alone]
+    overlaps = [[_overlap(words, single) for single in singles] for words in map(_words, packed)]
+    return [
+        a == b or 0 < row[i] == max(row)
+        for i, (a, b, row) in enumerate(zip(alone, packed, overlaps, strict=True))
+    ]
+
+
+def _words(answer: Any) -> set[str]:
+    if isinstance(answer, dict):
+        return {f"{name}.{word}" for name, value in answer.items() for word in _words(value)}
+    if isinstance(answer, list):
+        return {word for value in answer for word in _words(value)}
+    # Chinese and Japanese have no spaces, so each of their characters counts as a word.
+    return set(re.findall(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+", str(answer).casefold()))
+
+
+def _overlap(first: set[str], second: set[str]) -> float:
+    return len(first & second) / max(len(first | second), 1)
