@@ -1,11 +1,12 @@
 """From a user's table or files to keyed rows with rendered prompts."""
 
 from perf_dagster.inputs.attachments import FileRef, Image, Pdf
-from perf_dagster.inputs.carried import carried_names, for_parquet, to_frame
+from perf_dagster.inputs.carried import carried_names
 from perf_dagster.inputs.chunks import RowChunk
 from perf_dagster.inputs.digests import same_inputs
 from perf_dagster.inputs.keys import canonical_key
 from perf_dagster.inputs.paths import Location, is_path, resolve_path, shown_path
+from perf_dagster.inputs.restored import for_parquet, to_frame
 from perf_dagster.inputs.rows import read_rows
 from perf_dagster.inputs.spec import RowSpec
 

@@ -1,5 +1,6 @@
-"""The key and `keep` columns on their way through the store, and back into a DataFrame."""
+"""The key and `keep` columns on their way through the store."""
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,14 +9,13 @@ import pandas as pd
 import pyarrow as pa
 
 from perf_dagster.inputs import objects
-from perf_dagster.inputs.cells import is_missing, spell
-from perf_dagster.inputs.columns import Column, decoded, is_text, without_nulls
-from perf_dagster.inputs.errors import RowError
-from perf_dagster.inputs.nested import NestedArray, NestedDtype
+from perf_dagster.inputs.columns import Column, decoded, without_nulls
+from perf_dagster.inputs.nested import NestedDtype
 from perf_dagster.records import BatchError
 
 _METADATA_KEY = b"perf_dagster.columns"
-_ARROW_ARRAYS = {"arrow": pd.arrays.ArrowExtensionArray, "nested": NestedArray}
+# Decimal objects have no type but their digits, and tomorrow's may have more of them.
+_ANY_DECIMAL = pa.decimal128(38, 18)
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -25,6 +25,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     categories: str | None = None
     ordered: bool = False
     tagged: bool = False  # each value is JSON text, because no one Arrow type holds them all
+    scale: int | None = None  # of Decimal objects, before their type was widened
 
 
 class ColumnType(NamedTuple):
@@ -63,13 +64,21 @@ class Carrier:
                 values = map(objects.native, column if isinstance(column, list) else column.to_pylist())
                 return pa.array([None if value is None else objects.dump(value) for value in values], kind)
             if isinstance(column, list):
-                return pa.array(list(map(objects.native, column)), kind)
+                if not set(map(type, column)) <= objects.SIMPLE:
+                    column = list(map(objects.native, column))
+                return pa.array(
+                    list(map(_as_datetime, column)) if pa.types.is_timestamp(kind) else column, kind
+                )
             return pa.nulls(len(column), kind) if _all_null(column) else decoded(column).cast(kind)
         except (pa.ArrowException, TypeError, RecursionError) as error:
             raise BatchError(
                 f"Column {name!r} cannot be carried into the result: {error}. "
                 "Convert it to text or numbers, or leave it out of `keep`."
             ) from error
+
+
+def _as_datetime(value: Any) -> Any:
+    return dt.datetime.combine(value, dt.time()) if type(value) is dt.date else value
 
 
 def _all_null(column: Any) -> bool:
@@ -81,82 +90,34 @@ def _common_type(types: Sequence[ColumnType]) -> ColumnType:
     types = [each for each in types if not each.all_null and each.arrow != pa.null()] or types
     origins = {each.origin for each in types}
     origin = origins.pop() if len(origins) == 1 else Origin()
-    if all(each.arrow is not None for each in types):
-        schemas = [pa.schema([("column", each.arrow)]) for each in types]
-        try:
-            unified = pa.unify_schemas(schemas, promote_options="permissive")
-            return ColumnType(without_nulls(unified.types[0]), origin)
-        except pa.ArrowException:
-            pass
-    return ColumnType(pa.large_string(), msgspec.structs.replace(origin, tagged=True))
+    kind = unified([each.arrow for each in types])
+    if kind is None:
+        return ColumnType(pa.large_string(), msgspec.structs.replace(origin, tagged=True))
+    if (
+        origin.dtype == "object"
+        and pa.types.is_decimal(kind)
+        and max(kind.scale, kind.precision - kind.scale) <= 18
+    ):
+        return ColumnType(_ANY_DECIMAL, msgspec.structs.replace(origin, scale=kind.scale))
+    return ColumnType(without_nulls(kind), origin)
 
 
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Carried columns in their source's pandas dtypes, or else in dtypes that a null does not change."""
-    origins = _origins(table)
-    series = {name: _to_series(table[name], origins.get(name, Origin())) for name in table.column_names}
-    return pd.DataFrame(series, index=pd.RangeIndex(table.num_rows), copy=False)
-
-
-def carried_names(table: pa.Table) -> list[str]:
-    """The columns of this table that came from the source."""
-    return [name for name in _origins(table) if name in table.column_names]
-
-
-def for_parquet(table: pa.Table) -> pa.Table:
-    """The carried columns as pandas would write them, and as text where no one type holds a column."""
-    for name, origin in _origins(table).items():
-        if origin.tagged or origin.categories is not None:
-            series = _to_series(table[name], origin)
-            if origin.tagged and origin.dtype in (None, "object"):
-                column = pa.array(map(_as_text, series), pa.large_string())
-            else:
-                column = pa.array(series)
-            table = table.set_column(table.column_names.index(name), name, column)
-    return table
-
-
-def _as_text(value: Any) -> str | None:
+def unified(kinds: Sequence[pa.DataType | None]) -> pa.DataType | None:
+    """The type that holds the values of all of these, if there is one."""
+    if any(kind is None for kind in kinds):
+        return None
     try:
-        return None if is_missing(value) else spell(value).encode().decode()
-    except (RowError, UnicodeEncodeError):
-        return objects.dump(value)
+        schemas = [pa.schema([("column", kind)]) for kind in [pa.null(), *kinds]]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
 
 
-def _origins(table: pa.Table) -> dict[str, Origin]:
+def origins_of(table: pa.Table) -> dict[str, Origin]:
     metadata = (table.schema.metadata or {}).get(_METADATA_KEY, b"{}")
     return msgspec.json.decode(metadata, type=dict[str, Origin])
 
 
-def _to_series(column: pa.ChunkedArray, origin: Origin) -> Any:
-    if origin.dtype in _ARROW_ARRAYS and origin.categories is None and not origin.tagged:
-        return pd.Series(_ARROW_ARRAYS[origin.dtype](column))
-    series = _nullable_series(column, origin)
-    if origin.categories is None:
-        return _with_dtype(series, origin.dtype)
-    categories = pd.Index(objects.load(origin.categories), dtype=object, tupleize_cols=False)
-    codes = categories.get_indexer(pd.Index(series, dtype=object))
-    dtype = pd.CategoricalDtype(_with_dtype(categories, origin.dtype), origin.ordered)
-    return pd.Series(pd.Categorical.from_codes(codes.tolist(), dtype=dtype))
-
-
-def _nullable_series(column: pa.ChunkedArray, origin: Origin) -> Any:
-    kind = column.type
-    if origin.tagged:
-        return pd.Series([text and objects.load(text) for text in column.to_pylist()], dtype=object)
-    if origin.dtype == "object" and is_text(kind):
-        return pd.Series(column.to_numpy(), dtype=object)
-    if origin.dtype == "object" or pa.types.is_nested(kind):
-        return pd.Series(column.to_pylist(maps_as_pydicts="lossy"), dtype=object)
-    if pa.types.is_integer(kind):
-        dtype = pd.api.types.pandas_dtype(str(kind).replace("uint", "UInt").replace("int", "Int"))
-        return column.to_pandas(types_mapper=lambda _: dtype)
-    return column.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
-
-
-def _with_dtype(series: Any, dtype: Any) -> Any:
-    if dtype in (None, *_ARROW_ARRAYS, str(series.dtype)):
-        return series
-    if dtype == "str":  # by this name, pandas 2 would write each missing value as "None"
-        return series.astype(dtype).where(series.notna())
-    return series.astype(dtype)
+def carried_names(table: pa.Table) -> list[str]:
+    """The columns of this table that came from the source."""
+    return [name for name in origins_of(table) if name in table.column_names]

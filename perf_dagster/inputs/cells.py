@@ -26,6 +26,16 @@ _LARGEST_INTEGER = 2.0**64  # beyond this, a float never came from an integer co
 _POSITIONAL_EXPONENTS = range(-20, 40)
 
 
+class BrokenCell:
+    """Stands for a cell that has no readable value, such as a sheet's `#REF!`."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def error(self) -> RowError:
+        return RowError("broken cell", self.message)
+
+
 def is_missing(value: object) -> bool:
     if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
         return bool(value != value)
@@ -60,7 +70,7 @@ def _from_numpy(value: Any) -> Any:
         return plain(pd.Timestamp(value))
     if isinstance(value, np.timedelta64):
         return plain(pd.Timedelta(value))
-    if isinstance(value, np.float32):
+    if isinstance(value, np.float32 | np.float16):
         return plain(float(str(value)))  # 0.1, not 0.10000000149011612
     return plain(float(value)) if isinstance(value, np.floating) else value.item()
 
@@ -108,6 +118,8 @@ def _spell_scalar(value: Any) -> str:
             raise RowError(
                 "unusable value", "A cell holds bytes that are not text. Wrap a file in Image or Pdf."
             ) from None
+    if isinstance(value, BrokenCell):
+        raise value.error()
     text = str(value)
     # An object's address differs in every process, so its row would be bought again on every run.
     if isinstance(value, Attachment) or " at 0x" in text:

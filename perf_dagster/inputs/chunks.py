@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from perf_dagster.inputs import excerpts
 from perf_dagster.inputs.attachments import FileRef
 from perf_dagster.inputs.columns import cell_sizes
 from perf_dagster.inputs.keys import Occurrences, digest
@@ -23,6 +24,7 @@ class RowChunk:
     keys: list[str]
     prompts: list[bytes | None]  # the JSON of list[Message]; None where the row has a problem
     inputs: list[bytes]  # digests of what each prompt read, to compare with `same_inputs`
+    excerpts: pa.Table  # text to show: a column for each field of a template, or else `input`
     problems: dict[int, Problem]  # by index in the chunk, as are the files
     files: dict[int, list[FileRef]]
 
@@ -34,6 +36,7 @@ class Block(NamedTuple):
     keys: list[str]  # empty without `key`
     digests: list[bytes]  # only without `key`, and with a template
     inputs: list[bytes]  # with a function, it grows as the rows are rendered
+    excerpts: pa.Table | None  # only with a template
     rendered: Iterator[Rendered]
 
 
@@ -50,6 +53,7 @@ class _Pending:
         self._keys: list[str] = []
         self._digests: list[bytes] = []
         self._inputs: list[bytes] = []
+        self._excerpts: list[pa.Table] = []
 
     def fill(self, block: Block, start: int, carried_sizes: list[int]) -> int:
         """Take the block's rows from `start` until the chunk is full, and return where that was."""
@@ -69,6 +73,8 @@ class _Pending:
         self._keys += block.keys[start:end]
         self._digests += block.digests[start:end]
         self._inputs += block.inputs[start:end]
+        if block.excerpts is not None:
+            self._excerpts.append(block.excerpts[start:end])
         return end
 
     @property
@@ -93,25 +99,22 @@ class _Pending:
         if occurrences:
             keys = occurrences.keys(self._digests or [digest(prompt or b"") for prompt in self.prompts])
             carried = carried.set_column(0, carried.field(0), pa.array(keys, carried.field(0).type))
+        shown = pa.concat_tables(self._excerpts) if self._excerpts else excerpts.of_prompts(self.prompts)
         return RowChunk(
-            carried.combine_chunks(), keys, self.prompts, self._inputs, self._problems, self._files
+            carried.combine_chunks(), keys, self.prompts, self._inputs, shown, self._problems, self._files
         )
 
 
-def in_chunks(blocks: Iterator[Block], schema: pa.Schema, *, make_keys: bool) -> Iterator[RowChunk]:
-    """With no rows at all, one empty chunk says what the carried columns are."""
+def in_chunks(blocks: Iterator[Block], *, make_keys: bool) -> Iterator[RowChunk]:
     occurrences = Occurrences() if make_keys else None
-    pending, any_rows = _Pending(), False
+    pending = _Pending()
     for block in blocks:
         sizes = np.sum([cell_sizes(column) for column in block.carried.columns], axis=0).tolist()
         taken = 0
         while taken < len(sizes):
-            any_rows = True
             taken = pending.fill(block, taken, sizes)
             if pending.full:
                 yield pending.chunk(occurrences)
                 pending = _Pending()
     if pending.prompts:
         yield pending.chunk(occurrences)
-    if not any_rows:
-        yield RowChunk(schema.empty_table(), [], [], [], {}, {})

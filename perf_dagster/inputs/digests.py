@@ -5,14 +5,17 @@ So two digests can be compared although a prompt has gained or lost a field. Pla
 layout and the hash must never change.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
 from xxhash import xxh3_64_digest
 
 from perf_dagster.inputs.attachments import FileRef, attachments_in
 from perf_dagster.inputs.cells import spell
+from perf_dagster.inputs.columns import ColumnValues
 from perf_dagster.inputs.errors import RowError
+from perf_dagster.inputs.keys import digest
 from perf_dagster.inputs.names import fold
 from perf_dagster.records import LinkPart
 
@@ -35,10 +38,10 @@ def _by_name(digest: bytes) -> dict[bytes, bytes]:
     return {entry[:_NAME_BYTES]: entry[_NAME_BYTES:] for entry in entries}
 
 
-def column_entries(name: str, values: list[Any]) -> list[bytes]:
-    """Each row's entry for one column, from its plain values."""
-    tag = _tag(fold(name))
-    return [tag + xxh3_64_digest(_value_bytes(value)) for value in values]
+def column_entries(name: str, column: ColumnValues) -> list[bytes]:
+    """Each row's entry for one column."""
+    hashes = map(xxh3_64_digest, column.utf8 or map(_value_bytes, column.values))
+    return list(map(_tag(fold(name)).__add__, hashes))
 
 
 def file_entries(files: Iterable[FileRef]) -> list[bytes]:
@@ -46,15 +49,24 @@ def file_entries(files: Iterable[FileRef]) -> list[bytes]:
     return [_tag(f"\0{file.path}") + xxh3_64_digest(file.sha256.encode()) for file in files if file.path]
 
 
-def row_digests(columns: Sequence[list[bytes]]) -> list[bytes]:
-    """Each row's digest, from the entries of columns that every row read."""
-    if len(columns) == 1:
-        return columns[0]
-    return list(map(b"".join, zip(*sorted(columns, key=lambda entries: entries[:1]), strict=True)))
+def row_digests(columns: Mapping[str, ColumnValues]) -> list[bytes]:
+    """Each row's digest, where every row reads these columns."""
+    entries = sorted(column_entries(name, column) for name, column in _by_folded_name(columns))
+    return entries[0] if len(entries) == 1 else list(map(b"".join, zip(*entries, strict=True)))
 
 
-def row_digest(entries: Iterable[bytes]) -> bytes:
-    return b"".join(sorted(set(entries))) or bytes(_ENTRY_BYTES)
+def row_digest(entries: list[bytes]) -> bytes:
+    return entries[0] if len(entries) == 1 else b"".join(sorted(set(entries))) or bytes(_ENTRY_BYTES)
+
+
+def key_digests(columns: Mapping[str, ColumnValues]) -> list[bytes]:
+    """What each row's key is made from without `key`: a template's fields, whatever its wording."""
+    cells = [column.utf8 or map(_cell_identity, column.values) for _, column in _by_folded_name(columns)]
+    return list(map(digest, map(msgspec.msgpack.encode, zip(*cells, strict=True))))
+
+
+def _by_folded_name(columns: Mapping[str, ColumnValues]) -> list[tuple[str, ColumnValues]]:
+    return sorted({fold(name): columns[name] for name in sorted(columns)}.items())
 
 
 def _tag(name: str) -> bytes:
@@ -62,15 +74,13 @@ def _tag(name: str) -> bytes:
 
 
 def _value_bytes(value: Any) -> bytes:
-    if type(value) is str:
-        return value.encode("utf-8", "surrogatepass")
     if isinstance(value, bytes):
         return value
-    identity = cell_identity(value)
+    identity = _cell_identity(value)
     return ascii(identity).encode() if isinstance(identity, list) else identity or b""
 
 
-def cell_identity(cell: Any) -> bytes | list[str] | None:
+def _cell_identity(cell: Any) -> bytes | list[str] | None:
     """A cell's text, or its attachments' contents. None where it has neither."""
     if type(cell) is str:
         return cell.encode(errors="surrogatepass")

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from perf_dagster.inputs.columns import Column, values_of
+from perf_dagster.inputs.cells import BrokenCell
+from perf_dagster.inputs.columns import Column, ColumnValues
 from perf_dagster.inputs.digests import column_entries, file_entries, row_digest
 from perf_dagster.inputs.errors import RowError
 from perf_dagster.inputs.messages import Rendered, WithFiles, encode_prompt
@@ -20,13 +21,14 @@ class _NoColumn(KeyError):
         return str(self.args[0])
 
 
-class _Values(dict[str, list[Any]]):
+class FunctionColumns(dict[str, list[Any]]):
     """Columns by any spelling of their names, turned into Python values only when first asked for."""
 
     def __init__(self, names: ColumnNames, columns: Mapping[int, Column]) -> None:
         self.names = names
         self._columns = columns
         self._absent: dict[str, str] = {}
+        self.read: dict[str, ColumnValues] = {}
         self.entries: dict[str, list[bytes]] = {}  # for the digests of the rows' inputs
 
     def __missing__(self, name: str) -> list[Any]:
@@ -39,22 +41,27 @@ class _Values(dict[str, list[Any]]):
                 raise  # ambiguous, which `row.get` must not take for absent
             self._absent[name] = str(error)
             raise _NoColumn(str(error)) from None
-        values = self[name] = values_of(self._columns[position])
-        self.entries[name] = column_entries(str(name), values)  # before a function can alter a cell
-        return values
+        column = self.read[self.names.names[position]] = ColumnValues(self._columns[position])
+        self.entries[name] = column_entries(str(name), column)  # before a function can alter a cell
+        self[name] = column.values
+        return column.values
 
 
 class _Row(Mapping[str, Any]):
-    __slots__ = ("_entries", "_index", "_values")
+    __slots__ = ("_entries", "_index", "_values", "broken")
 
-    def __init__(self, values: _Values, index: int, entries: list[bytes]) -> None:
+    def __init__(self, values: FunctionColumns, index: int, entries: list[bytes]) -> None:
         self._entries = entries
         self._values = values
         self._index = index
+        self.broken: BrokenCell | None = None
 
     def __getitem__(self, name: str) -> Any:
         value = self._values[name][self._index]
         self._entries.append(self._values.entries[name][self._index])
+        if type(value) is BrokenCell:
+            self.broken = value
+            raise value.error()
         return value
 
     def __iter__(self) -> Iterator[str]:
@@ -68,22 +75,20 @@ class _Row(Mapping[str, Any]):
 
 
 def render_with(
-    function: PromptFunction,
-    names: ColumnNames,
-    columns: Mapping[int, Column],
-    rows: int,
-    inputs: list[bytes],
+    function: PromptFunction, values: FunctionColumns, rows: int, inputs: list[bytes]
 ) -> Iterator[Rendered]:
     """Each row's prompt. The digest of what the function read for it is added to `inputs`."""
-    values = _Values(names, columns)
     for index in range(rows):
         entries: list[bytes] = []
+        row = _Row(values, index, entries)
         rendered: Rendered
         try:
-            rendered = encode_prompt(_call(function, _Row(values, index, entries)))
+            rendered = encode_prompt(_call(function, row))
         except RowError as error:
             rendered = error.problem
-        if isinstance(rendered, WithFiles):
+        if row.broken:  # even if the function caught the error
+            rendered = row.broken.error().problem
+        elif isinstance(rendered, WithFiles):
             entries += file_entries(rendered.files)
         inputs.append(row_digest(entries))
         yield rendered

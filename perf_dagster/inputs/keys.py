@@ -7,9 +7,11 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from perf_dagster.inputs.cells import is_nested, plain, spell
+from perf_dagster.inputs.cells import BrokenCell, is_nested, plain, spell
+from perf_dagster.inputs.columns import Column, values_of
 from perf_dagster.inputs.errors import RowError
 from perf_dagster.records import BatchError
 
@@ -29,13 +31,13 @@ def canonical_key(value: object) -> str:
     return texts[0] if len(texts) == 1 else _joined(texts)
 
 
-def keys_of(columns: Mapping[str, list[Any]], locate: Callable[[int], str]) -> list[str]:
+def keys_of(columns: Mapping[str, Column], locate: Callable[[int], str]) -> list[str]:
     """The key of each row. `locate` names a row by its index, for the error."""
-    spelt = [_spell_column(name, values, locate) for name, values in columns.items()]
+    spelt = [_spell_column(name, column, locate) for name, column in columns.items()]
     return spelt[0] if len(spelt) == 1 else list(map(_joined, zip(*spelt, strict=True)))
 
 
-def check_exact(name: str, floats: NDArray[np.floating[Any]], locate: Callable[[int], str]) -> None:
+def _check_exact(name: str, floats: NDArray[np.floating[Any]], locate: Callable[[int], str]) -> None:
     """Refuse floats so large that they may no longer be the ids that they were made from."""
     inexact = np.flatnonzero(np.abs(floats) >= _EXACT_FLOATS.get(floats.itemsize, np.inf))
     if inexact.size:
@@ -49,7 +51,15 @@ def _joined(texts: Sequence[str]) -> str:
     return msgspec.json.encode(texts).decode()
 
 
-def _spell_column(name: str, values: list[Any], locate: Callable[[int], str]) -> list[str]:
+def _spell_column(name: str, column: Column, locate: Callable[[int], str]) -> list[str]:
+    if isinstance(column, list):
+        if float in set(map(type, column)):
+            _check_exact(name, np.array([cell if type(cell) is float else 0.0 for cell in column]), locate)
+    elif pa.types.is_floating(column.type):
+        _check_exact(name, column.to_numpy(zero_copy_only=False), locate)
+    elif pa.types.is_integer(column.type) and not column.null_count:
+        return values_of(column.cast(pa.string()))
+    values = values_of(column)
     kinds = set(map(type, values))
     if kinds == {int}:
         return list(map(str, values))
@@ -58,6 +68,8 @@ def _spell_column(name: str, values: list[Any], locate: Callable[[int], str]) ->
     texts = []
     faults: dict[str, list[int]] = {}
     for index, value in enumerate(values):
+        if isinstance(value, BrokenCell):
+            raise BatchError(f"A row has no key in column {name!r}. {value.message}")
         try:
             texts.append(_spell_key(value))
         except RowError as error:

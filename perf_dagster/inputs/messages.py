@@ -1,6 +1,6 @@
 """From what a template or a prompt function gives to the one canonical form of a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -14,6 +14,7 @@ MAX_ROW_FILE_BYTES = 100_000_000
 
 _ROLES = ("system", "developer", "user", "assistant")
 _encode = msgspec.json.Encoder().encode
+_ONE_MESSAGE = _encode([Message("user", "")]).replace(b'""', b"%b")
 
 
 class WithFiles(NamedTuple):
@@ -27,6 +28,15 @@ Rendered: TypeAlias = bytes | WithFiles | Problem
 def encode_text(text: str) -> bytes:
     """Text as one user message."""
     return _encode_messages([Message("user", text)])
+
+
+def encode_texts(texts: Iterable[str]) -> Iterator[bytes]:
+    """As `encode_text`, for texts that are known to be encodable and to fit."""
+    return map(_ONE_MESSAGE.__mod__, map(_encode, texts))
+
+
+def always_fits(characters: int) -> bool:
+    return len(_ONE_MESSAGE) + characters * len(r"\u0000") <= MAX_PROMPT_BYTES
 
 
 def encode_prompt(prompt: object) -> bytes | WithFiles:

@@ -30,14 +30,14 @@ class ColumnNames:
         for position, name in enumerate(names):
             self._positions[fold(name)].append(position)
 
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._positions
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and fold(name) in self._positions
 
     def position(self, name: str) -> int:
         """Where `name` is. An exact match wins over those that differ in case or spaces."""
         alike = self._positions.get(fold(name))
         if not alike:
-            raise BatchError(self._missing(name))
+            raise BatchError(self.missing(name))
         matches = [position for position in alike if self.names[position] == name] or alike
         if len(matches) > 1:
             rivals = listed([self.names[position] for position in matches])
@@ -46,7 +46,7 @@ class ColumnNames:
             )
         return matches[0]
 
-    def _missing(self, name: str) -> str:
+    def missing(self, name: str) -> str:
         near = difflib.get_close_matches(fold(name), self._positions, n=1)
         hint = f" Did you mean {self.names[self._positions[near[0]][0]]!r}?" if near else ""
         return f"There is no column {name!r} in {self._owner}.{hint} Its columns are {listed(self.names)}."

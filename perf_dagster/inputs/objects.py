@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 
 from perf_dagster.inputs.attachments import Image, Pdf
-from perf_dagster.inputs.cells import is_missing, plain
+from perf_dagster.inputs.cells import BrokenCell, is_missing, plain
 
 _TAG = "$type"
 _NEEDS_JSON = re.compile(r"^\s*[\[{]|[\ud800-\udfff]")
@@ -44,14 +44,15 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "image": (Image, lambda v: v.source, Image),
     "pdf": (Pdf, lambda v: v.source, Pdf),
 }
+SIMPLE = {str, int, bool, type(None)}  # `native` leaves these as they are
 _NATIVE = {str, bool, int, float, bytes, list, dict, Decimal, dt.date, dt.datetime, dt.time, dt.timedelta}
 
 
 def native(value: Any) -> Any:
     """The value without NumPy's wrappers. Unlike `plain`, it leaves a whole float a float."""
-    if type(value) is str:
+    if type(value) in (str, int):
         return value
-    if is_missing(value):
+    if is_missing(value) or isinstance(value, BrokenCell):
         return None
     if isinstance(value, list | np.ndarray):
         return [native(item) for item in value]
@@ -68,7 +69,7 @@ def arrow_type(values: list[Any], *, one_number_type: bool = False) -> pa.DataTy
     With `one_number_type`, as in JSON and workbooks, an integer among floats may come back a float.
     """
     try:
-        if set(map(type, values)) != {str}:
+        if not set(map(type, values)) <= SIMPLE:
             values = list(map(native, values))
         kinds = set(map(type, values)) - {type(None)}
         if not kinds <= _NATIVE or (len(kinds) > 1 and not (one_number_type and kinds == {int, float})):
@@ -78,6 +79,8 @@ def arrow_type(values: list[Any], *, one_number_type: bool = False) -> pa.DataTy
                 pa.array(values[start : start + _TEXTS_PER_CHECK], pa.large_string())
             return pa.large_string()
         array = pa.array(values)
+        if kinds <= {int, float, bool}:  # Arrow has refused any number that it would round
+            return array.type
         fits_parquet = "struct<>" not in str(array.type)
         return array.type if fits_parquet and array.to_pylist() == values else None
     except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):

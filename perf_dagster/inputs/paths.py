@@ -47,4 +47,4 @@ def resolve_path(path: str | os.PathLike[str] | UPath) -> Location:
 def shown_path(path: object) -> str:
     """The path for a message or metadata, without a URL's password or signature."""
     text = re.sub(r"(?<=://)[^/]*:[^/]*@", "", str(path))
-    return text.partition("?")[0] if text.startswith(("http://", "https://")) else text
+    return re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", text)

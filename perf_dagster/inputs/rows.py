@@ -2,28 +2,34 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
 import pyarrow as pa
 
+from perf_dagster.inputs import digests, excerpts
 from perf_dagster.inputs.carried import Carrier, ColumnType
+from perf_dagster.inputs.cells import BrokenCell
 from perf_dagster.inputs.chunks import Block, RowChunk, in_chunks
-from perf_dagster.inputs.columns import Column, values_of
-from perf_dagster.inputs.function import render_with
-from perf_dagster.inputs.keys import check_exact, keys_of
+from perf_dagster.inputs.columns import Column, ColumnValues
+from perf_dagster.inputs.function import FunctionColumns, render_with
+from perf_dagster.inputs.keys import keys_of
+from perf_dagster.inputs.messages import Rendered
 from perf_dagster.inputs.names import ColumnNames, fold, listed
-from perf_dagster.inputs.sources import Part, open_source
+from perf_dagster.inputs.sources import open_source
 from perf_dagster.inputs.spec import MADE_KEY, USAGE_COLUMNS, RowSpec
+from perf_dagster.inputs.tables import Part
 from perf_dagster.inputs.template import Template
-from perf_dagster.records import BatchError
+from perf_dagster.records import BatchError, Problem
+
+# Told of each rendered block: its first row's position, its rows, and the columns that the prompt read.
+OnInputs = Callable[[int, int, Mapping[str, Column]], None]
 
 
-def read_rows(source: object, spec: RowSpec) -> Iterator[RowChunk]:
+def read_rows(source: object, spec: RowSpec, on_inputs: OnInputs | None = None) -> Iterator[RowChunk]:
     """The source's rows in order, in chunks whose boundaries depend on the rows alone.
 
     A source that has the columns but no rows gives one empty chunk.
     """
-    all_columns = spec.keep is True or spec.prompt_columns is None
-    parts = open_source(source, spec.named_columns, all_columns=all_columns)
+    parts = open_source(source, spec.read_options)
+    spec = spec.for_source(ColumnNames(parts[0].table.names, parts[0].label))
     kept = _kept_columns(parts, spec)
     carried = [*spec.source_key, *kept]
     types: dict[str, list[ColumnType]] = (
@@ -34,8 +40,15 @@ def read_rows(source: object, spec: RowSpec) -> Iterator[RowChunk]:
         for name in carried:
             types.setdefault(name, []).append(part.table.column_type(positions[name]))
     carrier = Carrier(types)
-    blocks = (block for part in parts for block in _blocks(part, spec, carried, carrier))
-    yield from in_chunks(blocks, carrier.schema, make_keys=not spec.source_key)
+    reader = _BlockReader(spec, carried, carrier, on_inputs)
+    blocks = (block for part in parts for block in reader.blocks(part))
+    any_rows = False
+    for chunk in in_chunks(blocks, make_keys=not spec.source_key):
+        any_rows = True
+        yield chunk
+    if not any_rows:
+        shown = pa.schema(dict.fromkeys(spec.prompt_columns or ["input"], pa.string()))
+        yield RowChunk(carrier.schema.empty_table(), [], [], [], shown.empty_table(), {}, {})
 
 
 def _positions(part: Part, wanted: Sequence[str]) -> dict[str, int]:
@@ -63,44 +76,61 @@ def _kept_columns(parts: list[Part], spec: RowSpec) -> list[str]:
     return kept
 
 
-def _blocks(part: Part, spec: RowSpec, carried: Sequence[str], carrier: Carrier) -> Iterator[Block]:
-    names = ColumnNames(part.table.names, part.label)
-    positions = _positions(part, [*spec.named_columns, *carried])
-    needed = sorted(set(positions.values())) if spec.prompt_columns else range(len(names.names))
-    if not needed:
-        raise BatchError(f"There are no columns in {part.label}.")
-    rows_before = 0
-    for block in part.table.blocks(needed):
-        by_position = dict(zip(needed, block, strict=True))
-        columns = {name: by_position[position] for name, position in positions.items()}
-        rows = len(block[0])
-        keys: list[str] = []
-        digests: list[bytes] = []
-        inputs: list[bytes] = []
-        if spec.source_key:
-            keys = _keys({name: columns[name] for name in spec.source_key}, _locator(part, rows_before))
-        if isinstance(spec.prompt, Template):
-            values = {name: values_of(columns[name]) for name in spec.prompt.columns}
-            rendered = spec.prompt.render(values)
-            inputs = spec.prompt.inputs(values)
-            digests = [] if spec.source_key else spec.prompt.digests(values)
-        else:
-            rendered = render_with(spec.prompt, names, by_position, rows, inputs)
-        if not spec.source_key:
-            columns[MADE_KEY] = pa.nulls(rows)  # filled in when the chunk is cut
-        yield Block(carrier.table(columns), keys, digests, inputs, rendered)
-        rows_before += rows
+class _BlockReader:
+    def __init__(
+        self, spec: RowSpec, carried: Sequence[str], carrier: Carrier, on_inputs: OnInputs | None
+    ) -> None:
+        self._spec = spec
+        self._carried = carried
+        self._carrier = carrier
+        self._on_inputs = on_inputs
+        self._position = 0
+
+    def blocks(self, part: Part) -> Iterator[Block]:
+        spec, names = self._spec, ColumnNames(part.table.names, part.label)
+        positions = _positions(part, [*spec.named_columns, *self._carried])
+        needed = sorted(set(positions.values())) if spec.prompt_columns else range(len(names.names))
+        if not needed:
+            raise BatchError(f"There are no columns in {part.label}.")
+        first_position = self._position
+        for block in part.table.blocks(needed):
+            by_position = dict(zip(needed, block, strict=True))
+            columns = {name: by_position[position] for name, position in positions.items()}
+            rows = len(block[0])
+            locate = _locator(part, self._position - first_position)
+            keys = (
+                keys_of({name: columns[name] for name in spec.source_key}, locate) if spec.source_key else []
+            )
+            carried = self._carrier.table(columns if keys else {**columns, MADE_KEY: pa.nulls(rows)})
+            broken = _broken_cells([columns[name] for name in self._carried])
+            if isinstance(spec.prompt, Template):
+                read = {name: ColumnValues(columns[name]) for name in spec.prompt.columns}
+                made = [] if keys else digests.key_digests(read)
+                rendered = _failing(spec.prompt.render(read), broken)
+                yield Block(
+                    carried, keys, made, digests.row_digests(read), excerpts.of_fields(read), rendered
+                )
+            else:
+                inputs: list[bytes] = []
+                asked = FunctionColumns(names, by_position)
+                rendered = _failing(render_with(spec.prompt, asked, rows, inputs), broken)
+                yield Block(carried, keys, [], inputs, None, rendered)
+                read = asked.read
+            if self._on_inputs:
+                self._on_inputs(self._position, rows, {name: each.column for name, each in read.items()})
+            self._position += rows
 
 
 def _locator(part: Part, rows_before: int) -> Callable[[int], str]:
     return lambda index: f"row {rows_before + index + 1} of {part.label}"
 
 
-def _keys(columns: Mapping[str, Column], locate: Callable[[int], str]) -> list[str]:
-    for name, column in columns.items():
-        if isinstance(column, list):
-            if float in set(map(type, column)):
-                check_exact(name, np.array([cell if type(cell) is float else 0.0 for cell in column]), locate)
-        elif pa.types.is_floating(column.type):
-            check_exact(name, column.to_numpy(zero_copy_only=False), locate)
-    return keys_of({name: values_of(column) for name, column in columns.items()}, locate)
+def _broken_cells(columns: Sequence[Column]) -> dict[int, Problem]:
+    """By row. A kept cell that cannot be read fails its row too, or it would be published as missing."""
+    suspects = [each for each in columns if isinstance(each, list) and BrokenCell in set(map(type, each))]
+    cells = ((index, cell) for column in suspects for index, cell in enumerate(column))
+    return {index: cell.error().problem for index, cell in cells if isinstance(cell, BrokenCell)}
+
+
+def _failing(rendered: Iterator[Rendered], problems: Mapping[int, Problem]) -> Iterator[Rendered]:
+    return (problems.get(index, each) for index, each in enumerate(rendered)) if problems else rendered

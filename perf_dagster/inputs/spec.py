@@ -1,11 +1,16 @@
 """What a batch takes from each row of its source."""
 
+import codecs
+import copy
 import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from perf_dagster.inputs.fields import BRACES_HINT, mentioned
 from perf_dagster.inputs.function import PromptFunction
-from perf_dagster.inputs.identity import describe
+from perf_dagster.inputs.identity import function_digest
+from perf_dagster.inputs.names import ColumnNames
+from perf_dagster.inputs.tables import ReadOptions
 from perf_dagster.inputs.template import Template
 from perf_dagster.records import BatchError
 
@@ -23,7 +28,11 @@ class RowSpec:
         key: str | Sequence[str] | None,
         prompt: str | PromptFunction,
         keep: Sequence[str] | str | bool = (),
+        encoding: str | None = None,
+        system: str | None = None,
     ) -> None:
+        self.encoding = None if encoding is None else _checked_encoding(encoding)
+        self._system_fields = mentioned(system) if isinstance(system, str) else {}
         self.source_key = () if key is None else _column_names("key", key)
         if key is not None and not self.source_key:
             raise BatchError("`key` is empty. Name a column, or leave `key` out to have keys made.")
@@ -35,18 +44,59 @@ class RowSpec:
             self.keep = tuple(name for name in names if name not in self.source_key)
 
         self.prompt = Template(prompt) if isinstance(prompt, str) else _checked(prompt)
-        self.prompt_columns = self.prompt.columns if isinstance(self.prompt, Template) else None
         self.identity: dict[str, Any] = {
             "key": list(self.source_key),
             "keep": True if self.keep is True else list(self.keep or ()),
-            "prompt": prompt if isinstance(prompt, str) else {"function": describe(prompt)},
+            "prompt": prompt if isinstance(prompt, str) else {"function": function_digest(prompt)},
         }
+        if self.encoding:
+            self.identity["encoding"] = self.encoding
+
+    @property
+    def prompt_columns(self) -> tuple[str, ...] | None:
+        """None for a function, which may read any."""
+        return self.prompt.columns if isinstance(self.prompt, Template) else None
 
     @property
     def named_columns(self) -> tuple[str, ...]:
         """The columns that the source is known to need."""
         kept = self.keep if isinstance(self.keep, tuple) else ()
         return tuple(dict.fromkeys([*self.source_key, *(self.prompt_columns or ()), *kept]))
+
+    @property
+    def read_options(self) -> ReadOptions:
+        keep = self.keep if isinstance(self.keep, tuple) else None
+        may_read = None
+        if keep is not None and isinstance(self.prompt, Template):
+            may_read = [*self.named_columns, *mentioned(self.prompt.text), *self._system_fields]
+        return ReadOptions(self.named_columns, self.source_key, keep, may_read, self.encoding)
+
+    def for_source(self, names: ColumnNames) -> "RowSpec":
+        """The spec with its template read against the source's columns, after the checks that need them."""
+        for column, field in self._system_fields.items():
+            if column in names:
+                raise BatchError(
+                    f"`system` holds {field}, and {column!r} is a column, but `system` is no template: "
+                    f"the braces would be sent as they stand. Move {field} into `prompt`, or return a "
+                    "system message from a prompt function. To speak of the column, leave the braces out."
+                )
+        spec = copy.copy(self)
+        if isinstance(self.prompt, Template):
+            spec.prompt = Template(self.prompt.text, names)
+            for column in spec.prompt.columns:
+                if column not in names:
+                    raise BatchError(f"{names.missing(column)} {BRACES_HINT}")
+        return spec
+
+
+def _checked_encoding(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+        return codecs.lookup(encoding).name
+    except (LookupError, TypeError):
+        raise BatchError(
+            f'`encoding` must name a text encoding, such as "cp1252" or "gbk", not {encoding!r}.'
+        ) from None
 
 
 def _column_names(option: str, given: object) -> tuple[str, ...]:

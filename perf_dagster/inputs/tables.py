@@ -2,19 +2,32 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from perf_dagster.inputs import objects
-from perf_dagster.inputs.carried import ColumnType, origin_of
-from perf_dagster.inputs.columns import Column, storable
+from perf_dagster.inputs.arrow_columns import ArrowColumns
+from perf_dagster.inputs.carried import ColumnType
+from perf_dagster.inputs.columns import Column
+from perf_dagster.inputs.names import fold
 from perf_dagster.records import BatchError
 
 BLOCK_ROWS = 2_000
 BLOCK_BYTES = 8_000_000
+
+
+class ReadOptions(NamedTuple):
+    """What a reader is told about the batch."""
+
+    named: Sequence[str]  # the columns that it names, by which a header is told from a title
+    key: Sequence[str]
+    keep: Sequence[str] | None  # None for every column
+    may_read: Sequence[str] | None  # likewise
+    encoding: str | None
+
+    def carries(self, name: str) -> bool:
+        return self.keep is None or fold(name) in map(fold, [*self.key, *self.keep])
 
 
 class Table(Protocol):
@@ -28,32 +41,44 @@ class Table(Protocol):
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]: ...
 
 
+class Part(NamedTuple):
+    label: str  # how a message names it
+    table: Table
+
+
 def block_rows(rows: int, size: float) -> int:
     """How many rows to turn into Python values at once, of `rows` that take `size` bytes."""
     return max(1, min(BLOCK_ROWS, int(BLOCK_BYTES * rows / max(size, 1))))
 
 
-def _in_blocks(columns: Sequence[Any], rows: int, step: int = BLOCK_ROWS) -> Iterator[list[Any]]:
+def in_blocks(columns: Sequence[Any], rows: int, step: int = BLOCK_ROWS) -> Iterator[list[Any]]:
     for start in range(0, rows, step):
         yield [column[start : start + step] for column in columns]
+
+
+def _arrow_blocks(columns: ArrowColumns, table: Any, positions: Sequence[int]) -> Iterator[list[Column]]:
+    arrays = {field: table.column(field) for field in columns.fields(positions)}
+    size = sum(array.get_total_buffer_size() for array in arrays.values())
+    # A slice of a large table still counts all of its buffers, so the estimate has a floor.
+    step = max(block_rows(table.num_rows, size), 64)
+    for start in range(0, table.num_rows, step):
+        sliced = {field: array[start : start + step] for field, array in arrays.items()}
+        yield columns.block(positions, sliced, start, min(step, table.num_rows - start))
 
 
 class ArrowTable:
     def __init__(self, table: pa.Table) -> None:
         self._table = table
-        self.names: Sequence[str] = table.column_names
-        self.rows: int = table.num_rows
-        self.is_empty = not self.rows
+        self._columns = ArrowColumns(table.schema, table.num_rows)
+        self.names = self._columns.names
+        self.is_empty = not table.num_rows
 
     def column_type(self, position: int) -> ColumnType:
-        column = self._table.column(position)
-        return ColumnType(storable(column.type), all_null=column.null_count == self.rows)
+        nulls = [self._table.column(field).null_count for field in self._columns.fields([position])]
+        return self._columns.column_type(position)._replace(all_null=nulls == [self._table.num_rows])
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
-        columns = [self._table.column(position) for position in positions]
-        size = sum(column.get_total_buffer_size() for column in columns)
-        # A slice of a large table still counts all of its buffers, so the estimate has a floor.
-        return _in_blocks(columns, self.rows, max(block_rows(self.rows, size), 64))
+        return _arrow_blocks(self._columns, self._table, positions)
 
 
 class StreamTable:
@@ -66,16 +91,16 @@ class StreamTable:
             reader = stream if is_reader else pa.RecordBatchReader.from_stream(stream)
             self._batches = (batch for batch in reader if batch.num_rows)
             self._next = next(self._batches, None)
-        self._schema = reader.schema
-        self.names: Sequence[str] = reader.schema.names
+        self._columns = ArrowColumns(reader.schema, None)
+        self.names = self._columns.names
         self.is_empty = self._next is None
 
     def column_type(self, position: int) -> ColumnType:
-        return ColumnType(storable(self._schema.field(position).type))
+        return self._columns.column_type(position)
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
         while self._next is not None:
-            yield from ArrowTable(pa.Table.from_batches([self._next])).blocks(positions)
+            yield from _arrow_blocks(self._columns, self._next, positions)
             with self._reading():
                 self._next = next(self._batches, None)
 
@@ -87,8 +112,31 @@ class StreamTable:
             raise BatchError(f"Cannot read {self._label} as a stream of Arrow rows: {error}") from error
 
 
+class WithColumns:
+    """A table with more columns after its own, each of which has one value."""
+
+    def __init__(self, table: Table, values: Mapping[str, pa.Scalar]) -> None:
+        self._table = table
+        self._values = dict(enumerate(values.values(), len(table.names)))
+        self.names: Sequence[str] = [*table.names, *values]
+        self.is_empty = table.is_empty
+
+    def column_type(self, position: int) -> ColumnType:
+        if position in self._values:
+            return ColumnType(self._values[position].type)
+        return self._table.column_type(position)
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
+        own = [position for position in positions if position not in self._values] or [0]
+        for block in self._table.blocks(own):
+            columns = dict(zip(own, block, strict=True))
+            yield [
+                columns[n] if n in columns else pa.repeat(self._values[n], len(block[0])) for n in positions
+            ]
+
+
 class ObjectTable:
-    """Columns of Python values, as JSON and workbooks give them."""
+    """Columns of Python values, as a workbook gives them."""
 
     def __init__(self, names: Sequence[str], columns: Sequence[list[Any]]) -> None:
         self._columns = columns
@@ -100,76 +148,4 @@ class ObjectTable:
         return ColumnType(objects.arrow_type(self._columns[position], one_number_type=True))
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
-        return _in_blocks([self._columns[position] for position in positions], self.rows)
-
-
-class PandasTable:
-    def __init__(self, frame: pd.DataFrame) -> None:
-        names = [str(name) for name in frame.columns]
-        levels: Mapping[str, Any] = {
-            str(name): frame.index.get_level_values(level)
-            for level, name in enumerate(frame.index.names)
-            if name is not None and str(name) not in names
-        }
-        self._columns = [*levels.values(), *(column for _, column in frame.items())]
-        self.names: Sequence[str] = [*levels, *names]
-        self.rows = len(frame)
-        self.is_empty = not self.rows
-
-    def column_type(self, position: int) -> ColumnType:
-        column = self._columns[position]
-        sample = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-        if _arrow_holds(sample.dtype):
-            kind = storable(_from_pandas(sample.array[:0]).type)
-        else:
-            kind = objects.arrow_type(sample.tolist())
-        try:
-            return ColumnType(kind, origin_of(column.dtype), all_null=bool(column.isna().all()))
-        except TypeError:
-            return ColumnType(None)  # categories that cannot be carried: the first row says so
-
-    def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
-        for block in _in_blocks([self._columns[position].array for position in positions], self.rows):
-            yield list(map(_from_pandas, block))
-
-
-def _arrow_holds(dtype: Any) -> bool:
-    """Whether Arrow takes every value that a column of this dtype can have."""
-    if isinstance(dtype, pd.StringDtype):
-        return dtype.storage != "python"  # Python's strings can hold lone surrogates
-    if isinstance(dtype, pd.SparseDtype):
-        return False
-    return isinstance(dtype, pd.ArrowDtype) or dtype.kind in "biufmM"
-
-
-def _from_pandas(array: Any) -> Any:
-    if isinstance(array, pd.Categorical):
-        categories = array.categories.array
-        if _arrow_holds(array.categories.dtype):
-            return _from_pandas(categories).take(pa.array(array.codes, mask=array.codes < 0))
-        array = categories.take(array.codes, allow_fill=True)
-    if type(array) is pd.arrays.NumpyExtensionArray:
-        array = np.asarray(array)
-    return pa.array(array, from_pandas=True) if _arrow_holds(array.dtype) else array.tolist()
-
-
-class PolarsTable:
-    def __init__(self, frame: Any) -> None:
-        self._columns = frame.get_columns()
-        self.names: Sequence[str] = frame.columns
-        self.rows: int = frame.height
-        self.is_empty = not self.rows
-
-    def column_type(self, position: int) -> ColumnType:
-        column = self._columns[position]
-        if _polars_only(column):
-            return ColumnType(objects.arrow_type(column.to_list()))
-        return ColumnType(storable(column.head(0).to_arrow().type))
-
-    def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
-        for block in _in_blocks([self._columns[position] for position in positions], self.rows):
-            yield [column.to_list() if _polars_only(column) else column.to_arrow() for column in block]
-
-
-def _polars_only(column: Any) -> bool:
-    return any(name in str(column.dtype) for name in ("Object", "Int128"))
+        return in_blocks([self._columns[position] for position in positions], self.rows)

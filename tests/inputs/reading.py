@@ -11,8 +11,8 @@ PDF = b"%PDF-1.7\npages"
 
 
 class Read:
-    def __init__(self, source, prompt="{text}", key=None, keep=()):
-        self.chunks = list(read_rows(source, RowSpec(key=key, prompt=prompt, keep=keep)))
+    def __init__(self, source, prompt="{text}", key=None, keep=(), **options):
+        self.chunks = list(read_rows(source, RowSpec(key=key, prompt=prompt, keep=keep, **options)))
         self.keys = [key for chunk in self.chunks for key in chunk.keys]
         self.inputs = [digest for chunk in self.chunks for digest in chunk.inputs]
         self.messages = [prompt and json.loads(prompt) for chunk in self.chunks for prompt in chunk.prompts]

@@ -3,16 +3,19 @@ import datetime as dt
 import io
 import json
 import sys
+import tracemalloc
+from unittest import mock
 
 import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from perf_dagster.inputs.files import text
+from perf_dagster.inputs import RowSpec, chunks, read_rows
+from perf_dagster.inputs.files import delimited, json_scanner, text
 from perf_dagster.records import BatchError
 from tests.inputs.reading import Read
 
@@ -25,6 +28,11 @@ def as_csv(rows=(HEADER, *ROWS), **dialect):
     out = io.StringIO()
     csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows(rows)
     return out.getvalue()
+
+
+@pytest.fixture(params=[1, 1 << 20], ids=["byte by byte", "whole"])
+def any_pieces(request, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", request.param)
 
 
 @pytest.fixture
@@ -45,13 +53,13 @@ def assert_clean(path):
     assert Read(path, lambda row: row["text"]).contents == TEXTS
 
 
+REST = as_csv([HEADER, *ROWS[1:]])
 SAVED = {
     "clean": as_csv(),
     "no last newline": as_csv().rstrip("\n"),
     "byte-order mark": as_csv().encode("utf-8-sig"),
     "UTF-16": as_csv(delimiter="\t").encode("utf-16"),
     "UTF-16 big-endian": ("\ufeff" + as_csv()).encode("utf-16-be"),
-    "Windows-1252": as_csv().encode("cp1252"),
     "CRLF": as_csv(lineterminator="\r\n"),
     "semicolons": as_csv(delimiter=";"),
     "bars": as_csv(delimiter="|"),
@@ -63,11 +71,23 @@ SAVED = {
     "separator line": "sep=;\n" + as_csv(delimiter=";"),
     "trailing delimiter": as_csv([[*row, ""] for row in [HEADER, *ROWS]]),
     "joined files": as_csv([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
+    "joined, each with its mark": as_csv([HEADER, ROWS[0]]).encode("utf-8-sig") + REST.encode("utf-8-sig"),
+    "joined in UTF-16": as_csv([HEADER, ROWS[0]]).encode("utf-16") + REST.encode("utf-16"),
+    "joined with no last newline": as_csv([HEADER, ROWS[0]]).rstrip() + REST,
+    "joined after a quote": as_csv([HEADER, ROWS[0]], quoting=csv.QUOTE_ALL).rstrip() + "\ufeff" + REST,
+    "joined from Excel": as_csv([HEADER, ROWS[0]])
+    + "\ufeffsep=;\r\n"
+    + as_csv(
+        [["ID", "Text", "Price"], *ROWS[1:]], delimiter=";", lineterminator="\r\n", quoting=csv.QUOTE_ALL
+    ),
+    "joined in another order": as_csv([HEADER, ROWS[0], *(r[1:] + r[:1] for r in [HEADER, *ROWS[1:]])]),
+    "totals": as_csv([HEADER, *ROWS, [], ["Total", "", "1.50"]]),
+    "joined, with totals": as_csv([HEADER, ROWS[0], ["", "TOTAL:", "1.50 €"]]) + REST,
 }
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_csv_as_people_save_it(name, save):
+def test_csv_as_people_save_it(name, save, any_pieces):
     assert_clean(save(SAVED[name]))
 
 
@@ -78,6 +98,12 @@ def test_csv_as_people_save_it(name, save):
         ("Title\ntext\na, b\nc, d\n", ["a, b", "c, d"]),
         ("text\ntext\n", ["text"]),
         ("id,text", []),
+        ("text\na\n\ufefftext\nb\ufefftext\nc", ["a", "b", "c"]),
+        ("text\nsum\ntotal\n", ["sum", "total"]),
+        ("text,n\nShell,5\nTotal,5\nBP,1\n", ["Shell", "Total", "BP"]),
+        ("text,note\nShell,big\nTotal,French\n", ["Shell", "Total"]),
+        ("text;n\na;1.000,50\nb;-2,25\nSumme;998,25\n", ["a", "b"]),
+        ('id\ttext\n1\t"a\nb"\n2\t"c\td"\n', ["a\nb", "c\td"]),
         ("id,text\n\n,\n", []),
         ("id,text\n\n", []),
         ('id,text\n1,5" disk\n2,6" disk\n', ['5" disk', '6" disk']),
@@ -112,9 +138,12 @@ def test_odd_files_with_one_reading(content, contents, save):
         ("id,text\n1,a\n".encode("utf-16-le"), "Save it as UTF-8"),
         (b"id,text\n1,\x81\x8d\n", "Save it as UTF-8"),
         ("", "empty"),
+        ("text,n\nShell,5\nTotal,7\n", "whether line 3 of .* is data or a row of totals"),
+        ('id\ttext\n1\t"Open\n2\tb\n3\t5"\n', "whether line 2 to line 4 of .* are rows"),
+        (b"id,text\r\n1,a\r2,\xc3\xa9\n3,caf\xc3", "Line 4 of .* is not UTF-8 text: it holds the bytes C3"),
     ],
 )
-def test_an_ambiguous_or_broken_file_names_the_cause(content, message, save):
+def test_an_ambiguous_or_broken_file_names_the_cause(content, message, save, any_pieces):
     with pytest.raises(BatchError, match=message):
         Read(save(content))
 
@@ -130,22 +159,105 @@ def test_a_header_is_not_guessed_when_the_batch_names_no_column(save):
     st.lists(st.text(',;\t|"\r\n aé€😀\u2028\ufeff', max_size=6), min_size=1, max_size=5),
     st.sampled_from(",;\t|"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([3, 20, 1 << 20]),
 )
-def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, cells, delimiter, encoding):
+def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, cells, delimiter, encoding, piece):
+    assume(delimiter != "\t" or not any("\t" in cell and set("\r\n") & set(cell) for cell in cells))
     path = tmp_path_factory.getbasetemp() / "written.csv"
     rows = [["text", "id"], *([cell, n] for n, cell in enumerate(cells))]
     path.write_bytes(as_csv(rows, delimiter=delimiter, lineterminator="\r\n").encode(encoding))
-    assert Read(path, key="id", keep="text").frame["text"].fillna("").tolist() == cells
+    with mock.patch.object(text, "PIECE_BYTES", piece):
+        assert Read(path, key="id", keep="text").frame["text"].fillna("").tolist() == cells
 
 
-def test_a_file_over_the_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr(text, "MAX_TEXT_FILE_BYTES", 10)
-    with pytest.raises(BatchError, match="Convert it to Parquet"):
-        Read(save(as_csv()))
+@pytest.mark.parametrize(
+    ("name", "start"), [("a.csv", "text\na\n"), ("a.json", '[{"text": "a"},\n\n{"text": "')]
+)
+def test_a_row_over_the_limit_is_refused(name, start, save, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 50)
+    for module in (delimited, json_scanner):
+        monkeypatch.setattr(module, "MAX_ROW_CHARS", 100)
+    with pytest.raises(BatchError, match=r"row that starts on line 3 of .* is over"):
+        Read(save(start + "x" * 200, name))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_json_lines(encoding, save):
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json"])
+def test_a_text_file_is_never_held_whole(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "PIECE_BYTES", 50_000)
+    monkeypatch.setattr(delimited, "_TOP_CHARS", 50_000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 50_000)
+    frame, path = pd.DataFrame({"text": ["x" * 5000] * 1000}), tmp_path / name
+    path.write_text(frame.to_csv() if name == "a.csv" else frame.to_json(orient="records", lines="l" in name))
+    rows = read_rows(path, RowSpec(key=None, prompt="{text}", keep=True))
+    Read(path)  # for the imports
+    tracemalloc.start()
+    try:
+        assert sum(len(chunk.keys) for chunk in rows) == 1000
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_file_that_changes_while_it_is_read_is_refused(save, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1)
+    rows = read_rows(save(as_csv()), RowSpec(key="id", prompt="{text}"))
+    next(rows)
+    save(as_csv([HEADER]))
+    with pytest.raises(BatchError, match="changed while it was read"):
+        list(rows)
+
+
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+SAVED_JSON = {
+    "an array": json.dumps(RECORDS),
+    "an indented array": json.dumps(RECORDS, indent=2).replace("\n", "\r\n"),
+    "a row to a line of an array": "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]\n",
+    "joined arrays": json.dumps(RECORDS[:1]) + "\ufeff[]" + json.dumps(RECORDS[1:]),
+    "indented objects": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+    "joined lines": "\ufeff".join(map(json.dumps, RECORDS)),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_JSON)
+def test_json_as_people_save_it(name, save, any_pieces):
+    assert_clean(save(SAVED_JSON[name], "a.json"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (pd.DataFrame(RECORDS).to_json(), 'orient="records"'),
+        (json.dumps({"count": 3, "data": RECORDS}), "one object with the fields 'count', 'data'"),
+        ('[{"text": "a"},\n{"text": "b"}', "ends on line 2 without closing its array"),
+        ('[\n{\n"text": "a",\n}\n]', "Line 2 of .* is not a JSON object: .* on line [34]"),
+        ('["a", "b"]', "Line 1 of .* is not a JSON object"),
+    ],
+)
+def test_json_that_is_not_rows_names_the_cause(content, message, save, any_pieces):
+    with pytest.raises(BatchError, match=message):
+        Read(save(content, "a.json"))
+
+
+def test_json_types_come_from_the_whole_file(save, any_pieces):
+    rows = [{"text": "a", "n": 1, "big": 2**53 + 1, "l": []}, {"text": "b", "n": 0.5, "big": 0.5, "l": ["x"]}]
+    frame = Read(save("\n".join(map(json.dumps, rows)), "a.jsonl"), keep=True).frame
+    assert frame.drop(columns="_key").to_dict("records") == rows
+    assert frame["n"].dtype == "float64"
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("bz2", "bz2"), ("zst", "zstd")])
+def test_compressed_files(suffix, codec, tmp_path):
+    path = tmp_path / f"a.csv.{suffix}"
+    with pa.output_stream(path, compression=codec) as file:
+        file.write(as_csv().encode())
+    assert_clean(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(BatchError, match=r"Cannot read .*Truncated"):
+        Read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_lines(encoding, save, any_pieces):
     lines = [json.dumps(dict(zip(HEADER, row, strict=True)), ensure_ascii=False) for row in ROWS]
     lines[1] = lines[1].replace('"text"', '"Text"')
     assert_clean(save("\r\n\r\n".join(lines).encode(encoding), "a.jsonl"))

@@ -6,10 +6,11 @@ from decimal import Decimal
 import msgspec
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
-from perf_dagster.inputs import FileRef, Image, Pdf, RowSpec, attachments, messages
+from perf_dagster.inputs import FileRef, Image, Pdf, RowSpec, attachments, messages, read_rows
 from perf_dagster.records import BatchError, Message
 from tests.inputs.reading import PDF, PNG, Read
 
@@ -66,8 +67,8 @@ def test_formats(field, value, text):
         ({"prompt": "{}"}, "names no column"),
         ({"prompt": "no field"}, "names no column"),
         ({"prompt": '{text} as {"score": 1}'}, "looks like JSON.*write {{"),
-        ({"prompt": "{text} as {label: name}"}, "not a format"),
-        ({"prompt": "{text!x}"}, "conversion"),
+        ({"encoding": "klingon"}, "must name a text encoding"),
+        ({"encoding": "hex"}, "must name a text encoding"),
         ({"prompt": "{text:{width}}"}, "field inside its format"),
         ({"prompt": None}, "template or a function"),
         ({"prompt": lambda: ""}, "one argument"),
@@ -82,6 +83,38 @@ def test_formats(field, value, text):
 def test_mistakes_in_the_definition_are_refused_at_once(arguments, message):
     with pytest.raises(BatchError, match=message):
         RowSpec(**{"key": "id", "prompt": "{text}", **arguments})
+
+
+@pytest.mark.parametrize("field", ["label: name", "text!x"])
+def test_a_field_that_is_neither_a_format_nor_a_column_is_refused(field):
+    with pytest.raises(BatchError, match=f"no column '{field}'.*write {{{{"):
+        Read(ONE_ROW, f"{{text}} as {{{field}}}")
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.LazyFrame])
+def test_a_name_may_hold_colons_and_exclamation_marks(convert):
+    source = convert({"Note:": ["a"], "Q2: what %?": ["b"], "n": [1], "n:d": [2], "Q3: sum!": [0.5]})
+    assert Read(source, "{Note:} {Q2: what %?} {n:d} {Q3: sum!:.2f}").contents == ["a b 1 0.50"]
+
+
+def test_excerpts_show_each_rows_inputs():
+    frame = pd.DataFrame({"text": ["a" * 300, "ab\ud83d", None], "n": [1.0, None, 2.5]}, dtype=object)
+    shown = Read(frame, "{text} {n:.3f}").chunks[0].excerpts
+    assert shown.to_pydict() == {"text": ["a" * 200, "ab?", ""], "n": ["1", "", "2.5"]}
+    frame = pd.DataFrame({"text": ["ticket 1", "ticket 2"]})
+    shown = Read(frame, lambda row: f"Be brief.\nClassify: {row['text']}\nAnswer:").chunks[0].excerpts
+    assert shown.to_pydict() == {"input": ["ticket 1", "ticket 2"]}
+
+
+@pytest.mark.parametrize("prompt", ["{text}", lambda row: row["TEXT"]])
+def test_an_observer_is_shown_the_columns_that_the_prompt_read(prompt):
+    seen = []
+    source = {day: pd.DataFrame({"id": [1, 2], "text": ["a", "b"]}) for day in "12"}
+    list(read_rows(source, RowSpec(key=None, prompt=prompt), lambda *block: seen.append(block)))
+    assert [(first, rows, list(columns)) for first, rows, columns in seen] == [
+        (0, 2, ["text"]),
+        (2, 2, ["text"]),
+    ]
 
 
 def test_a_bad_row_fails_alone(monkeypatch):

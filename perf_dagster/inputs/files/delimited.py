@@ -1,177 +1,171 @@
-"""CSV and TSV. Every cell stays the text that was typed, and an empty one is missing."""
+"""CSV and TSV, a piece at a time. Every cell stays the text that was typed, and an empty one is missing.
 
-import csv
-import re
+Arrow parses the file for as long as it holds nothing but well-formed rows of data. From the first
+piece that holds anything else, `RowReader` takes over, which is slower and can name a line.
+"""
+
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import reduce
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
-from perf_dagster.inputs.files.header import MAX_HEADER_ROW, Header, check_header, column_name, find_header
-from perf_dagster.inputs.files.text import line_at, read_text
-from perf_dagster.inputs.tables import ArrowTable
-from perf_dagster.records import BatchError
+from perf_dagster.inputs.carried import ColumnType
+from perf_dagster.inputs.columns import Column
+from perf_dagster.inputs.files.body import TOTAL_LABELS, Row, data_rows
+from perf_dagster.inputs.files.delimited_rows import RowReader
+from perf_dagster.inputs.files.dialect import Dialect, find_layout, last_line_end
+from perf_dagster.inputs.files.file import SourceFile
+from perf_dagster.inputs.files.header import column_name
+from perf_dagster.inputs.files.text import MAX_ROW_CHARS, count_lines, row_too_long, text_pieces
+from perf_dagster.inputs.tables import BLOCK_BYTES, BLOCK_ROWS, ReadOptions, in_blocks
 
-MAX_ROW_BYTES = 32_000_000
-
-_DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # for a file of one column, whose commas are text
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-
-
-class _Layout(NamedTuple):
-    """The top of the file as one delimiter splits it."""
-
-    delimiter: str
-    rows: list[list[str]]
-    ends: list[int]  # where each row ends in the text
-    header: Header
-
-    @property
-    def names(self) -> list[str]:
-        return self.rows[self.header.row]
-
-    def likelihood(self) -> tuple[Any, ...]:
-        if self.header.matches:
-            return tuple(self.header)
-        below = [row for row in self.rows[self.header.row :] if "".join(row).strip()]
-        is_split = len(self.names) > 1
-        is_regular = is_split and all(len(row) == len(self.names) for row in below)
-        return 0, is_regular and len(below) > 1, self.header.rank, self.header.filled
+_TOP_CHARS = 1_000_000  # in which the header must stand
+_TEXT = pa.large_string()
 
 
-def read_delimited(path: Path, named: Sequence[str]) -> ArrowTable:
-    text = read_text(path)
-    layouts = [layout for delimiter in _DELIMITERS if (layout := _layout(text, delimiter, named))]
-    if not layouts:
-        return ArrowTable(pa.table({}))
-    layout = max(layouts, key=_Layout.likelihood)
-    for other in layouts:
-        if other.names == layout.names:
-            check_header(other.rows, other.header, named, str(path))
-    delimiter = layout.delimiter if len(layout.names) > 1 else _NO_DELIMITER
-    start = layout.ends[layout.header.row]
-    if _LINE.match(text, start) is None:
-        return ArrowTable(
-            _tidied(
-                pa.table([pa.array([], pa.large_string())] * len(layout.names), layout.names), layout.names
+class DelimitedTable:
+    def __init__(self, file: SourceFile, options: ReadOptions) -> None:
+        self._file = file
+        self._encoding = options.encoding
+        self.names: Sequence[str] = []
+        self.is_empty = True
+        top = ""
+        for piece in text_pieces(file, self._encoding):
+            top += piece
+            if len(top) >= _TOP_CHARS:
+                break
+        if layout := find_layout(top, options.named, file.label):
+            self._header = layout.names
+            self._start = layout.ends[layout.header.row]
+            self._first_line = count_lines(top[: self._start]) + 1
+            self._dialect = self._find_dialect(layout.delimiter)
+            self._find_columns()
+
+    def column_type(self, position: int) -> ColumnType:
+        return ColumnType(_TEXT)
+
+    def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
+        for columns in self._pieces():
+            yield from in_blocks([columns[self._kept[n]] for n in positions], len(columns[0]))
+
+    def _find_dialect(self, delimiter: str) -> Dialect:
+        """Only a padded header or a tab makes this read on, and only until the answer is known."""
+        dialect = Dialect(delimiter)
+        if len(self._header) > 1 and all(name.startswith(" ") for name in self._header[1:]):
+            padded = Dialect(delimiter, padded=True)
+            dialect = (
+                padded if padded.is_padded_throughout(text for text, _ in self._texts(padded)) else dialect
             )
-        )
-    if len(layout.names) > 1 and all(name.startswith(" ") for name in layout.names[1:]):
-        text = text[: start - 1] + _without_padding(text[start - 1 :], delimiter)
-    quoted = _uses_quotes(path, text, start, delimiter)
-    table = _parse(path, text, start, delimiter, len(layout.names), quoted=quoted)
-    return ArrowTable(_tidied(table, layout.names))
+        if delimiter == "\t":
+            texts = (dialect.unpadded(text) for text, _ in self._texts(dialect))
+            quoted = any(cell.lastindex for text in texts for cell in dialect.quoted_cells(text))
+            dialect = dialect._replace(quoted=quoted)
+        return dialect
+
+    def _find_columns(self) -> None:
+        """A column with neither a name nor a value is none: it comes of a delimiter at each line's end."""
+        unused = {n for n, name in enumerate(self._header) if not name.strip()}
+        for columns in self._pieces():
+            self.is_empty = False
+            unused = {n for n in unused if columns[n].null_count == len(columns[n])}
+            if not unused:
+                break
+        self._kept = [n for n in range(len(self._header)) if n not in unused]
+        self.names = [column_name(self._header[n], n) for n in self._kept]
+
+    def _texts(self, dialect: Dialect) -> Iterator[tuple[str, bool]]:
+        """The text below the header, in whole lines, and whether they are whole, well-quoted rows too."""
+        text, skip, line = "", self._start, self._first_line
+        for piece in text_pieces(self._file, self._encoding):
+            text, skip = text + piece[skip:], max(0, skip - len(piece))
+            end = whole = dialect.whole_rows_end(text)
+            if not end and len(text) > MAX_ROW_CHARS and not (end := last_line_end(text)):
+                raise row_too_long(self._file, line)
+            if end:
+                rows, text = text[:end], text[end:]
+                line += count_lines(rows)
+                yield rows, bool(whole)
+        if text:
+            text += "" if last_line_end(text) == len(text) else "\n"
+            yield text, dialect.whole_rows_end(text) == len(text)
+
+    def _pieces(self) -> Iterator[list[Any]]:
+        """Every column of the header, for one or more rows at a time."""
+        texts, line = self._texts(self._dialect), self._first_line
+        for text, well_quoted in texts:
+            columns = self._parse(text) if well_quoted else None
+            if columns is None:
+                rows = self._reader().rows(chain([text], (text for text, _ in texts)), line)
+                place = f"line {{}} of {self._file.label}"
+                yield from _as_columns(data_rows(rows, self._header, self._every_row, place))
+                return
+            line += count_lines(text)
+            if len(columns[0]):
+                yield columns
+
+    def _reader(self) -> RowReader:
+        return RowReader(self._header, self._dialect, self._file.label)
+
+    def _every_row(self) -> Iterator[Row]:
+        return self._reader().rows((text for text, _ in self._texts(self._dialect)), self._first_line)
+
+    def _parse(self, text: str) -> list[Any] | None:
+        """None unless every line is certain to be data."""
+        import pyarrow.csv
+
+        if "\ufeff" in text:
+            return None
+        delimiter, quoted, _ = self._dialect
+        data = self._dialect.unpadded(text).encode()
+        names = [str(position) for position in range(len(self._header))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=True
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, _TEXT), null_values=[""], strings_can_be_null=True
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if delimiter == "\t" and quoted and _may_merge_rows(table.columns):
+            return None
+        return None if _may_not_be_data(table.columns, self._header) else list(table.columns)
 
 
-def _layout(text: str, delimiter: str, named: Sequence[str]) -> _Layout | None:
-    end = 0
-
-    def lines() -> Iterator[str]:
-        nonlocal end
-        for line in _LINE.finditer(text):
-            end = line.end()
-            yield line.group()
-
-    rows, ends = [], []
-    with suppress(csv.Error):  # a cell too long for this module: the header is above it
-        for row in islice(csv.reader(lines(), delimiter=delimiter), MAX_HEADER_ROW):
-            rows.append(row)
-            ends.append(end)
-    if rows and text.startswith("sep="):  # Excel's hint, which is neither title nor header
-        rows[0] = []
-    header = find_header(rows, named)
-    return header and _Layout(delimiter, rows, ends, header)
-
-
-def _without_padding(text: str, delimiter: str) -> str:
-    """Where every delimiter is followed by a space, as in `1, a`, the space is part of the delimiter."""
-    mark = re.escape(delimiter)
-    cell_start = re.compile(f'(?:([\r\n])|({mark}) ?)("[^"]*(?:""[^"]*)*")?')
-    for start in cell_start.finditer(text):
-        if start.group() == delimiter and text[start.end() : start.end() + 1] not in f"{delimiter}\r\n":
-            return text
-    return cell_start.sub(r"\1\2\3", text)
-
-
-def _uses_quotes(path: Path, text: str, start: int, delimiter: str) -> bool:
-    """Check the quoting, because Arrow would drop a stray quote, or let it swallow the rows after it."""
-    inside = f"[^{re.escape(delimiter)}\\r\\n]"
-    quoted_cell = re.compile(f'"(?<!{inside}")[^"]*(?:""[^"]*)*(?:"(?!{inside})())?')
-    stray, any_closed = None, False
-    for cell in quoted_cell.finditer(text, start):
-        if cell.lastindex:
-            any_closed = True
-        elif stray is None:
-            stray = cell.start()
-    if stray is None:
-        return True
-    if delimiter == "\t" and not any_closed:
-        return False  # plain TSV, in which a quote is text
-    raise BatchError(
-        f"A cell on line {line_at(text, stray)} of {path} starts with a quote and does not end with one. "
-        'Put the whole cell in quotes, and double each quote inside it: "She said ""no""".'
-    )
-
-
-def _parse(path: Path, text: str, start: int, delimiter: str, width: int, *, quoted: bool) -> pa.Table:
-    import pyarrow.csv
-
-    ragged = []
-
-    def on_ragged(row: Any) -> str:
-        if not row.text.strip(f' \t"{delimiter}'):
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    names = [str(position) for position in range(width)]
-    try:
-        return pyarrow.csv.read_csv(
-            # From the header's line end, or Arrow would take a first U+FEFF for a byte-order mark.
-            pa.BufferReader(text[start - 1 :].encode()),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=MAX_ROW_BYTES, use_threads=False),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                quote_char=quoted and '"',
-                newlines_in_values=True,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-    except pa.ArrowInvalid:
-        if not ragged:
-            raise
-    row = ragged[0]
-    found = re.compile(f"(?<=[\r\n]){re.escape(row.text)}(?![^\r\n])").search(text, start)
-    raise BatchError(
-        f"Line {line_at(text, found.start() if found else start)} of {path} has {row.actual_columns} cells "
-        f"where the header has {width}: {row.text[:80]!r}. Put quotes around a cell that holds "
-        f"{delimiter!r} or a line break, and remove lines that are not data."
-    )
-
-
-def _tidied(table: pa.Table, header: Sequence[str]) -> pa.Table:
-    """The table under its names, less empty rows, repeats of the header, and empty unnamed columns."""
+def _may_merge_rows(columns: list[Any]) -> bool:
     import pyarrow.compute as pc
 
-    def every(tests: Iterator[Any]) -> Any:
-        return reduce(pc.and_, (test.fill_null(True) for test in tests))
+    return any(pc.any(pc.match_substring(column, "\t")).as_py() for column in columns)
 
-    unwanted = every(pc.utf8_is_space(column) for column in table.columns)
-    if sum(map(bool, header)) > 1:  # files that were joined end to end
-        pairs = zip(table.columns, header, strict=True)
-        repeats = every(pc.equal(column, name).fill_null(not name) for column, name in pairs)
-        unwanted = pc.or_(unwanted, repeats)
-    if pc.any(unwanted).as_py():
-        table = table.filter(pc.invert(unwanted))
-    kept = [n for n, name in enumerate(header) if name.strip() or table[n].null_count < len(table)]
-    return table.select(kept).rename_columns([column_name(header[n], n) for n in kept])
+
+def _may_not_be_data(columns: list[Any], header: Sequence[str]) -> bool:
+    """Whether a row's first filled cell is missing, blank, a column's name or a label of totals."""
+    import pyarrow.compute as pc
+
+    first = reduce(lambda left, right: pc.coalesce(left, right) if left.null_count else left, columns)
+    if first.null_count or pc.any(pc.utf8_is_space(first)).as_py():
+        return True
+    labels = pa.array([*TOTAL_LABELS, *header], _TEXT)
+    short = first.filter(pc.less(pc.binary_length(first), pc.max(pc.binary_length(labels)).as_py() + 20))
+    found, labels = (pc.utf8_lower(pc.utf8_trim_whitespace(texts)) for texts in (short, labels))
+    return bool(pc.any(pc.is_in(found, labels)).as_py())
+
+
+def _as_columns(rows: Iterator[list[str]]) -> Iterator[list[Any]]:
+    while block := list(_one_block(rows)):
+        yield [pa.array([cell or None for cell in column], _TEXT) for column in zip(*block, strict=True)]
+
+
+def _one_block(rows: Iterator[list[str]]) -> Iterator[list[str]]:
+    size = 0
+    for count, row in enumerate(rows, 1):
+        yield row
+        size += sum(map(len, row))
+        if count == BLOCK_ROWS or size >= BLOCK_BYTES:
+            return

@@ -1,47 +1,52 @@
 """Parquet, read a few pages at a time, so that memory does not follow the size of a row group."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
-import pyarrow as pa
-
+from perf_dagster.inputs.arrow_columns import ArrowColumns
 from perf_dagster.inputs.carried import ColumnType
-from perf_dagster.inputs.columns import Column, storable
+from perf_dagster.inputs.columns import Column
+from perf_dagster.inputs.files.file import SourceFile
 from perf_dagster.inputs.tables import block_rows
-from perf_dagster.records import BatchError
+
+SUFFIXES = (".parquet", ".pq")
 
 _BUFFER_BYTES = 1 << 20
 
 
 class ParquetTable:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with self._open() as file:  # not kept open: a glob can match thousands of files
-            self._fields = [field for field in file.schema_arrow if not _is_unnamed_index(field.name)]
-            self.is_empty = not file.metadata.num_rows
-        self.names: Sequence[str] = [field.name for field in self._fields]
+    def __init__(self, file: SourceFile) -> None:
+        self._file = file
+        with self._open() as parquet:
+            rows = parquet.metadata.num_rows
+            intervals = [leaf.path for leaf in parquet.schema if leaf.converted_type == "INTERVAL"]
+            self._columns = ArrowColumns(parquet.schema_arrow, rows, intervals)
+        self.names = self._columns.names
+        self.is_empty = not rows
 
     def column_type(self, position: int) -> ColumnType:
-        return ColumnType(storable(self._fields[position].type))
+        return self._columns.column_type(position)
 
     def blocks(self, positions: Sequence[int]) -> Iterator[list[Column]]:
-        names = [self.names[position] for position in positions]
-        try:
-            with self._open() as file:
-                for group in range(file.num_row_groups):
-                    size = file.metadata.row_group(group)
-                    rows = block_rows(size.num_rows, size.total_byte_size)
-                    for batch in file.iter_batches(rows, [group], names, use_threads=False):
-                        yield [batch.column(name) for name in names]
-        except (OSError, KeyError, pa.ArrowException) as error:
-            raise BatchError(f"Cannot read {self._path}: {error}") from error
+        fields = self._columns.fields(positions)
+        first_row = 0
+        with self._open() as parquet:
+            names = {index: parquet.schema_arrow.field(index).name for index in fields}
+            for group in range(parquet.num_row_groups):
+                size = parquet.metadata.row_group(group)
+                rows = block_rows(size.num_rows, size.total_byte_size)
+                for batch in parquet.iter_batches(rows, [group], list(names.values()), use_threads=False):
+                    arrays = {index: batch.column(name) for index, name in names.items()}
+                    yield self._columns.block(positions, arrays, first_row, batch.num_rows)
+                    first_row += batch.num_rows
 
-    def _open(self) -> Any:
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
         import pyarrow.parquet
 
-        return pyarrow.parquet.ParquetFile(self._path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-
-
-def _is_unnamed_index(name: str) -> bool:
-    return name.startswith("__index_level_")
+        with self._file.seekable() as file:
+            # Spark's timestamps reach the year 9999, which nanoseconds would wrap around to 1816.
+            yield pyarrow.parquet.ParquetFile(
+                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
