@@ -1,79 +1,97 @@
-"""`llm_batch` and `embedding_batch`: from a few keywords to assets, a job and a schedule."""
+"""`llm_batch` and `embedding_batch`, and the `LLMBatch` that they return."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
-from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, wraps
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import dagster as dg
 from pydantic import BaseModel
+from upath import UPath
 
 from perf_dagster.assets.graph import build_assets
-from perf_dagster.assets.layout import SENDS_AT_GATE_TAG, STORE_RESOURCE, Layout, Source
-from perf_dagster.assets.selection import neighbours, own_assets
+from perf_dagster.assets.layout import Layout, Source, asset_key
+from perf_dagster.assets.options import AssetOptions
+from perf_dagster.assets.providers import Provider
+from perf_dagster.assets.resource import BatchResource
+from perf_dagster.assets.scheduling import build_job, build_schedule, own_assets
 from perf_dagster.engine.definition import BatchDefinition
-from perf_dagster.inputs import RowSpec
-from perf_dagster.policy import VIRTUAL_BUCKETS, CommitPolicy, RetryBudget
+from perf_dagster.engine.options import CommonOptions, GenerationOptions, PlanOptions, Prompt, values_of
+from perf_dagster.inputs import is_path, resolve_path
 from perf_dagster.records import BatchError
-from perf_dagster.results.outputs import EmbeddingOutput, ModelOutput, Output, TextOutput
+from perf_dagster.results.outputs import EmbeddingOutput, ModelOutput, TextOutput
 
-Prompt = str | Callable[[Mapping[str, Any]], Any]
+if TYPE_CHECKING:
+    from perf_dagster.engine.run import RunResult
+
+P = ParamSpec("P")
+Options = TypeVar("Options")
 
 
 class LLMBatch:
-    """A batch's definitions. Add `assets` to `Definitions`, and `job` or a `schedule` if you like."""
+    """A batch. Try it with `run`; add its `assets` to `Definitions`, and its `job` or a `schedule`."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.key = layout.key
-        self.assets = build_assets(layout)
-        self.job = self._job(f"{layout.identifier}_job", own_assets(layout))
+    def __init__(
+        self, definition: BatchDefinition, source: "SourceLike | None", options: AssetOptions
+    ) -> None:
+        self.key = dg.AssetKey.from_user_string(definition.name)
+        self._definition = definition
+        self._options = options
+        self._source = None if source is None else _source(source, options)
+        if source is not None:
+            _ = self.assets, self.job  # so that a mistake shows where the batch is defined
+
+    @cached_property
+    def assets(self) -> list[dg.AssetsDefinition]:
+        return build_assets(self._layout)
+
+    @cached_property
+    def job(self) -> Any:
+        return build_job(self._layout, f"{self._layout.identifier}_job", own_assets(self._layout))
 
     def schedule(
         self, cron: str, *, selection: Any = None, name: str | None = None, **options: Any
     ) -> dg.ScheduleDefinition:
-        """Run every bucket, in one run, on a cron schedule. With time partitions, of the latest whole one.
+        """Run every bucket, in one run, on a cron schedule.
+
+        With time partitions it runs the latest whole one, and with other partitions each of them.
 
         Args:
             selection: The assets to run with the batch's own. By default its source and all that is
                 downstream, up to any asset with another kind of partitions.
             options: Passed to `dagster.schedule`, such as `execution_timezone` and `default_status`.
         """
-        layout = self._layout
-        name = name or f"{layout.identifier}_schedule"
-        others = neighbours(layout) if selection is None else dg.AssetSelection.from_coercible(selection)
-        job = self._job(f"{name}_job", own_assets(layout) | others)
-        if layout.periods is not None and options.get("execution_timezone") is None:
-            options["execution_timezone"] = layout.periods.timezone
+        return build_schedule(self._layout, cron, selection, name, options)
 
-        @dg.schedule(cron, name=name, job=job, **options)
-        def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-            if layout.periods is None:
-                first, last = layout.bucket_names[0], layout.bucket_names[-1]
-                return dg.RunRequest(
-                    tags={
-                        "dagster/asset_partition_range_start": first,
-                        "dagster/asset_partition_range_end": last,
-                    }
-                )
-            with dg.partition_loading_context(context.scheduled_execution_time):
-                period = layout.periods.get_last_partition_key()
-            return (
-                dg.RunRequest(partition_key=period)
-                if period
-                else dg.SkipReason("No partition has ended yet.")
-            )
+    def run(
+        self, source: object, *, llm: Provider, store: BatchResource | None = None, **plan_options: Any
+    ) -> "RunResult":
+        """Answer a table here and now, with no Dagster run. It publishes nothing.
 
-        return tick
+        Answers are stored as in a pipeline, so neither buys again what the other has.
 
-    def _job(self, name: str, selection: dg.AssetSelection) -> Any:
-        return dg.define_asset_job(
-            name,
-            selection,
-            description=f"Plans, sends, judges and publishes {self.key.to_user_string()}.",
-            tags={SENDS_AT_GATE_TAG: "true"} if self._layout.periods else None,
-        )
+        Args:
+            source: A DataFrame, or any other table or path that a batch can read.
+            store: By default `BatchResource()`, the file `.perf_dagster/store.db`.
+            plan_options: The plan's run config, such as `retry_quarantined=True`.
+        """
+        from perf_dagster.engine.run import local_job, run
+
+        options = PlanOptions(**plan_options)
+        if not isinstance(llm, Provider) or not isinstance(store, BatchResource | None):
+            raise BatchError("llm must be a provider, such as OpenAIProvider(), and store a BatchResource.")
+        provider = llm.settings(embeds=self._definition.output.embeds)
+        with local_job(self._definition, provider, (store or BatchResource()).url()) as job:
+            return run(job, resolve_path(source) if isinstance(source, str) else source, options)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        if self._source is None:
+            raise BatchError(f"{self._definition.name} has no `source`, which its assets need. Give it one.")
+        options = values_of(self._options, AssetOptions)
+        return Layout(definition=self._definition, key=self.key, source=self._source, **options)
 
 
 SourceLike = (
@@ -84,147 +102,96 @@ SourceLike = (
     | LLMBatch
     | str
     | Sequence[str]
-    | Path
+    | PathLike[str]
+    | UPath
     | Source
 )
 
 
-class BatchOptions(TypedDict, total=False):
-    """What both kinds of batch take. docs/reference.md gives each default."""
+@dataclass(frozen=True)
+class _Options(CommonOptions, AssetOptions):
+    name: str
+    _: KW_ONLY
+    source: SourceLike | None = None
 
-    key: str | Sequence[str] | None
-    keep: str | Sequence[str] | bool
-    model: str | None
-    params: Mapping[str, Any] | None
-    provider_key: str
-    store_key: str
-    buckets: int
-    workers: int
-    retries: RetryBudget
-    commit: CommitPolicy
-    window: timedelta | None
-    wait_budget: timedelta
-    max_cost_usd: float | None
-    dedupe: bool
-    delivery: Literal["live", "batch_api"]
-    batch_id: str | None
-    destination: Path | str | None
-    partitions_def: dg.TimeWindowPartitionsDefinition | None
-    partition_column: str | None
-    key_prefix: str | Sequence[str] | None
-    group_name: str | None
-    description: str | None
-    io_manager_key: str | None
-    tags: Mapping[str, str] | None
-    owners: Sequence[str] | None
-    pool: str | None
-    automation_condition: dg.AutomationCondition[Any] | None
+    def batch(self, **request: Any) -> LLMBatch:
+        name = asset_key(self.key_prefix, self.name).to_user_string()
+        return LLMBatch(
+            BatchDefinition(name=name, **values_of(self, CommonOptions), **request), self.source, self
+        )
 
 
-def llm_batch(
-    name: str,
-    *,
-    source: SourceLike,
-    prompt: Prompt,
-    output: type[BaseModel] | None = None,
-    system: str | None = None,
-    max_output_tokens: int | None = None,
-    fallback_model: str | None = None,
-    **options: Unpack[BatchOptions],
-) -> LLMBatch:
+@dataclass(frozen=True, kw_only=True)
+class LLMOptions(_Options, GenerationOptions):
+    prompt: Prompt
+    output: type[BaseModel] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingOptions(_Options):
+    text: Prompt
+
+
+def _taking(group: Callable[P, Options]) -> Callable[[Callable[[Options], LLMBatch]], Callable[P, LLMBatch]]:
+    """Gives a function a dataclass's fields as its parameters, for callers and type checkers alike."""
+
+    def decorate(build: Callable[[Options], LLMBatch]) -> Callable[P, LLMBatch]:
+        signature = inspect.signature(group).replace(return_annotation=LLMBatch)
+
+        @wraps(build)
+        def take(*args: P.args, **kwargs: P.kwargs) -> LLMBatch:
+            if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
+                raise TypeError(
+                    f"Unknown option {unknown[0]!r}. Options are {', '.join(signature.parameters)}."
+                )
+            return build(group(*args, **kwargs))
+
+        take.__signature__ = signature  # type: ignore[attr-defined]
+        return take
+
+    return decorate
+
+
+@_taking(LLMOptions)
+def llm_batch(options: LLMOptions) -> LLMBatch:
     """Run a model over every row of a table, and publish the answers if few enough rows fail.
+
+    docs/reference.md lists every option. The main ones:
 
     Args:
         name: Of the published asset. The others are `<name>_plan`, `<name>_buckets` and `<name>_failures`.
         source: An asset or asset key, loaded by its IO manager; or the `Path` of a file, or a glob.
+        key: The column or columns that identify a row.
         prompt: A template such as "Classify: {text}", or a function from a row to text or messages.
+        model: The model to ask.
         output: A pydantic model, whose fields become columns. Without it there is one, `answer`.
-        system: The system prompt.
-        max_output_tokens: The cap on each reply. Raising it buys again only the rows that it cut off.
-        fallback_model: Used while `model` has refused everything for half of `wait_budget`.
-        options: `key`, `model`, `keep`, `commit` and the rest of `BatchOptions`.
     """
-    request = {"system": system, "max_output_tokens": max_output_tokens, "fallback_model": fallback_model}
-    return _build(
-        name, source, prompt, TextOutput() if output is None else ModelOutput(output), request, options
-    )
+    output = TextOutput() if options.output is None else ModelOutput(options.output)
+    return options.batch(prompt=options.prompt, output=output, **values_of(options, GenerationOptions))
 
 
-def embedding_batch(
-    name: str, *, source: SourceLike, text: Prompt, **options: Unpack[BatchOptions]
-) -> LLMBatch:
-    """Embed every row of a table, into an `embedding` column. All else is as in `llm_batch`.
+@_taking(EmbeddingOptions)
+def embedding_batch(options: EmbeddingOptions) -> LLMBatch:
+    """Embed every row's `text`, a template or a function, into an `embedding` column.
 
-    There is no `fallback_model`: two models' vectors cannot be compared.
+    All else is as in `llm_batch`. There is no `fallback_model`: two models' vectors cannot be compared.
     """
-    return _build(name, source, text, EmbeddingOutput(), {}, options)
+    return options.batch(prompt=options.text, output=EmbeddingOutput())
 
 
-def _build(
-    name: str,
-    source: SourceLike,
-    prompt: Prompt,
-    output: Output,
-    request: dict[str, Any],
-    options: BatchOptions,
-) -> LLMBatch:
-    if unknown := sorted(options.keys() - BatchOptions.__annotations__.keys()):
-        raise TypeError(
-            f"Unknown option {unknown[0]!r}. Options are {', '.join(BatchOptions.__annotations__)}."
-        )
-    prefix = options.get("key_prefix") or []
-    key = dg.AssetKey([*([prefix] if isinstance(prefix, str) else prefix), name])
-    destination, periods = options.get("destination"), options.get("partitions_def")
-    definition = BatchDefinition(
-        batch_id=options.get("batch_id") or key.to_user_string(),
-        rows=RowSpec(key=options.get("key"), prompt=prompt, keep=options.get("keep") or ()),
-        output=output,
-        model=options.get("model"),
-        params=options.get("params") or {},
-        buckets=options.get("buckets", VIRTUAL_BUCKETS),
-        workers=options.get("workers", 1),
-        retries=options.get("retries") or RetryBudget(),
-        commit=options.get("commit") or CommitPolicy(),
-        window=options.get("window"),
-        wait_budget=options.get("wait_budget", timedelta(minutes=10)),
-        max_cost_usd=options.get("max_cost_usd"),
-        dedupe=options.get("dedupe", False),
-        delivery=options.get("delivery", "live"),
-        partition_column=options.get("partition_column"),
-        **request,
-    )
-    layout = Layout(
-        definition=definition,
-        key=key,
-        source=_source(source, periods),
-        provider_key=options.get("provider_key", "llm"),
-        store_key=options.get("store_key", STORE_RESOURCE),
-        periods=periods,
-        destination=None if destination is None else Path(destination),
-        io_manager_key=options.get("io_manager_key") or "io_manager",
-        description=options.get("description"),
-        pool=options.get("pool"),
-        group_name=options.get("group_name"),
-        tags=options.get("tags"),
-        owners=options.get("owners"),
-        automation_condition=options.get("automation_condition"),
-    )
-    return LLMBatch(layout)
-
-
-def _source(source: SourceLike, periods: dg.TimeWindowPartitionsDefinition | None) -> Source:
+def _source(source: SourceLike, options: AssetOptions) -> Source:
     match source:
         case Source():
             return source
-        case os.PathLike():
-            return Source(path=Path(source))
+        case str() | PathLike() | UPath() if is_path(source):
+            return Source(path=resolve_path(source))
         case LLMBatch():
-            return Source(source.key, source._layout.destination)
+            return Source(source.key, source._layout.destination_file)
         case dg.AssetsDefinition() if len(source.keys) > 1:
             raise BatchError("source defines several assets. Give the key of the one to read.")
         case dg.AssetsDefinition() | dg.AssetSpec() | dg.SourceAsset():
             # A job holds one partitioning, so a source with another is left to its own schedule.
-            return Source(source.key, joins_schedule=source.partitions_def in (None, periods))
+            return Source(source.key, joins_schedule=source.partitions_def in (None, options.partitions_def))
         case dg.AssetKey():
             return Source(source)
         case str() if Source.looks_like_a_file(source):
@@ -234,6 +201,6 @@ def _source(source: SourceLike, periods: dg.TimeWindowPartitionsDefinition | Non
         case list() | tuple() if all(isinstance(part, str) for part in source):
             return Source(dg.AssetKey(source))
     raise BatchError(
-        f"source must be an asset, an asset key or a Path, not {type(source).__name__}. To use a table "
-        "that is in memory, return it from an asset."
+        f"source must be an asset, an asset key or a Path, not {type(source).__name__}. Return a table "
+        "that is in memory from an asset, or pass it to the batch's `run`."
     )

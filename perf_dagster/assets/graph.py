@@ -2,21 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import fields
 from typing import Any
 
 import dagster as dg
 
 from perf_dagster.assets.layout import CHECK, Layout
+from perf_dagster.engine.options import PlanOptions
 
 _Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
-
-PLAN_CONFIG = {
-    "retry_quarantined": "Buy new replies for the rows whose stored replies are unusable.",
-    "accept_new_store": "Go on with a store other than the last one, and buy what it lacks.",
-    "accept_new_columns": "Go on with result columns other than the last published ones.",
-    "cancel_provider_batches": "Cancel the Batch API batches that are out, and keep their finished rows.",
-    "forget_provider_batches": "Give up the Batch API batches that are out. Their rows are bought again.",
-}
 
 
 def build_assets(layout: Layout) -> list[dg.AssetsDefinition]:
@@ -28,16 +22,20 @@ def build_assets(layout: Layout) -> list[dg.AssetsDefinition]:
 
 def _whole_table_policy(layout: Layout) -> dg.BackfillPolicy:
     # Dagster launches a range of buckets only if every asset beside them is single-run too.
-    return dg.BackfillPolicy.single_run() if layout.periods is None else dg.BackfillPolicy.multi_run(1)
+    return dg.BackfillPolicy.single_run() if layout.partitions_def is None else dg.BackfillPolicy.multi_run(1)
 
 
 def _plan(layout: Layout) -> dg.AssetsDefinition:
     source = layout.source
     loads = source.path is None
     config = {
-        name: dg.Field(bool, default_value=False, description=text) for name, text in PLAN_CONFIG.items()
+        option.name: dg.Field(
+            dg.Array(dg.Any) if option.default == () else option.type,
+            default_value=[] if option.default == () else option.default,
+            description=option.metadata["description"],
+        )
+        for option in fields(PlanOptions)
     }
-    config["redo"] = dg.Field(dg.Array(dg.Any), default_value=[], description="Keys of rows to buy again.")
 
     define: _Decorator = dg.asset(
         key=layout.plan_key,
@@ -49,8 +47,8 @@ def _plan(layout: Layout) -> dg.AssetsDefinition:
         ),
         kinds={"plan"},
         config_schema=config,
-        required_resource_keys={*layout.resource_keys, layout.io_manager_key},
-        partitions_def=layout.periods,
+        required_resource_keys={*layout.resource_keys, layout.io_manager},
+        partitions_def=layout.partitions_def,
         backfill_policy=_whole_table_policy(layout),
         **layout.shared_options,
     )
@@ -141,14 +139,14 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
         key=layout.key,
         description=layout.description or f"The answers of {model}, published only if `{CHECK}` allows it.",
         kinds={"llm", "parquet" if layout.destination else "pandas"},
-        **({"dagster_type": dg.Nothing} if layout.destination else {"io_manager_key": layout.io_manager_key}),
+        **({"dagster_type": dg.Nothing} if layout.destination else {"io_manager_key": layout.io_manager}),
         **options,
     )
     failures = dg.AssetOut(
         key=layout.failures_key,
         description="The rows that have no usable answer, and why. Written when the table is held, too.",
         kinds={"pandas"},
-        io_manager_key=layout.io_manager_key,
+        io_manager_key=layout.io_manager,
         **options,
     )
     check = dg.AssetCheckSpec(
@@ -163,10 +161,10 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
         outs={"result": table, "failures": failures},
         **_gate_deps(layout),
         check_specs=[check],
-        required_resource_keys=layout.resource_keys,
-        partitions_def=layout.periods,
+        required_resource_keys={*layout.resource_keys, layout.io_manager},
+        partitions_def=layout.partitions_def,
         backfill_policy=_whole_table_policy(layout),
-        pool=layout.pool if layout.periods else None,
+        pool=layout.pool if layout.partitions_def else None,
     )
     def gate(context: dg.AssetExecutionContext) -> Iterator[Any]:
         from perf_dagster.assets.steps.gate import run_gate
@@ -177,9 +175,9 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
 
 
 def _gate_deps(layout: Layout) -> dict[str, Any]:
-    if layout.periods is None:
+    if layout.partitions_def is None:
         return {"deps": [layout.buckets_key]}
-    # A job of time partitions cannot hold the buckets, so the gate must follow the plan too. If both tables
+    # A job of partitions cannot hold the buckets, so the gate must follow the plan too. If both tables
     # had two parents, Dagster 1.13 would refuse one backfill in three, taking equal sets of days for unequal.
     parents = {layout.plan_key, layout.buckets_key}
     return {"deps": parents, "internal_asset_deps": {"failures": parents, "result": {layout.failures_key}}}

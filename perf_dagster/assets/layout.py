@@ -1,22 +1,28 @@
 """Where a batch sits in the asset graph: its keys, its partitions and its source."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import dagster as dg
+from upath import UPath
 
+from perf_dagster.assets.options import AssetOptions
 from perf_dagster.engine.bucket_names import bucket_name
 from perf_dagster.engine.definition import BatchDefinition
+from perf_dagster.engine.options import check_options
+from perf_dagster.inputs import Location, resolve_path, shown_path
 from perf_dagster.records import BatchError
+from perf_dagster.results.destination import refuse_overwriting_source
 
-STORE_RESOURCE = "batch"
 CHECK = "commit"
-BUCKET, DATE = "bucket", "date"
+BUCKET = "bucket"
 PLACEHOLDER = "{partition}"
-# One job cannot hold assets of two partitionings, so in a day's own job the gate does the sending.
+# One job cannot hold assets of two partitionings, so in a partition's own job the gate does the sending.
 SENDS_AT_GATE_TAG = "perf_dagster/send_at_gate"
 # On each buckets asset, so that a schedule can tell which other batches fit in its job.
 BUCKETS_TAG, BUCKET_COUNT_TAG = "perf_dagster/buckets", "perf_dagster/bucket_count"
@@ -26,7 +32,7 @@ _FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 @dataclass(frozen=True)
 class Source:
     key: dg.AssetKey | None = None  # with a path, the asset that writes it
-    path: Path | None = None
+    path: Location | None = None
     joins_schedule: bool = True
 
     @staticmethod
@@ -35,38 +41,39 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Layout(AssetOptions):
     definition: BatchDefinition
     key: dg.AssetKey
     source: Source
-    provider_key: str
-    store_key: str
-    periods: dg.TimeWindowPartitionsDefinition | None
-    destination: Path | None
-    io_manager_key: str
-    description: str | None
-    pool: str | None
-    group_name: str | None
-    tags: Mapping[str, str] | None
-    owners: Sequence[str] | None
-    automation_condition: dg.AutomationCondition[Any] | None
 
     def __post_init__(self) -> None:
-        if self.periods is not None and not isinstance(self.periods, dg.TimeWindowPartitionsDefinition):
-            raise BatchError(
-                "partitions_def must be a time-window definition, such as DailyPartitionsDefinition."
-            )
-        if self.definition.partition_column is not None and self.periods is None:
-            raise BatchError("partition_column needs a partitions_def.")
-        if self.destination is None:
+        check_options(self)
+        if self.definition.partition_column is not None:
+            _check_partition_column(self.partitions_def)
+        if (file := self.destination_file) is None:
             return
-        if self.destination.suffix.lower() not in (".parquet", ".pq"):
-            raise BatchError(f"destination must be the path of a .parquet file, not {self.destination}.")
-        if (self.periods is not None) != (PLACEHOLDER in str(self.destination)):
+        if file.suffix.lower() not in (".parquet", ".pq"):
+            raise BatchError(f"destination must be the path of a .parquet file, not {shown_path(file)}.")
+        if (self.partitions_def is not None) != (PLACEHOLDER in str(file)):
             raise BatchError(
                 f"destination must have {PLACEHOLDER} in it if, and only if, there is a partitions_def: "
                 "each partition needs a file of its own."
             )
+        if self.source.path is not None:
+            refuse_overwriting_source(file, self.source.path)
+
+    @cached_property
+    def destination_file(self) -> Location | None:
+        return None if self.destination is None else resolve_path(self.destination)
+
+    @property
+    def io_manager(self) -> str:
+        return self.io_manager_key or "io_manager"
+
+    @property
+    def period_dimension(self) -> str:
+        """The name, beside the bucket's, of the batch's own partitions in the buckets asset."""
+        return "date" if isinstance(self.partitions_def, dg.TimeWindowPartitionsDefinition) else "partition"
 
     def sibling(self, suffix: str) -> dg.AssetKey:
         *prefix, name = self.key.path
@@ -106,7 +113,7 @@ class Layout:
 
     @property
     def bucket_tags(self) -> dict[str, str]:
-        count = {} if self.periods else {BUCKET_COUNT_TAG: str(self.definition.buckets)}
+        count = {} if self.partitions_def else {BUCKET_COUNT_TAG: str(self.definition.buckets)}
         return {**(self.tags or {}), BUCKETS_TAG: "", **count}
 
     @cached_property
@@ -116,14 +123,46 @@ class Layout:
     @cached_property
     def bucket_partitions(self) -> dg.PartitionsDefinition[Any]:
         buckets = dg.StaticPartitionsDefinition(self.bucket_names)
-        if self.periods is None:
+        if self.partitions_def is None:
             return buckets
-        return dg.MultiPartitionsDefinition({BUCKET: buckets, DATE: self.periods})
+        return dg.MultiPartitionsDefinition({BUCKET: buckets, self.period_dimension: self.partitions_def})
 
     def bucket_partition(self, period: str, bucket: int) -> str:
         name = self.bucket_names[bucket]
-        return name if self.periods is None else dg.MultiPartitionKey({BUCKET: name, DATE: period})
+        return (
+            name
+            if self.partitions_def is None
+            else dg.MultiPartitionKey({BUCKET: name, self.period_dimension: period})
+        )
 
 
-def path_of_period(path: Path, period: str) -> Path:
-    return Path(str(path).replace(PLACEHOLDER, period)) if period else path
+def asset_key(prefix: str | Sequence[str] | None, name: str) -> dg.AssetKey:
+    return dg.AssetKey([*([prefix] if isinstance(prefix, str) else prefix or []), name])
+
+
+def path_of_period(path: Location, period: str) -> Location:
+    if not period or PLACEHOLDER not in str(path):
+        return path
+    if ".." in period.replace("\\", "/").split("/"):
+        raise BatchError(f"The partition key {period!r} would lead out of the folder of {shown_path(path)}.")
+    return (
+        path.with_segments(str(path).replace(PLACEHOLDER, period))
+        if isinstance(path, UPath)
+        else Path(str(path).replace(PLACEHOLDER, period))
+    )
+
+
+def _check_partition_column(periods: object) -> None:
+    if periods is None:
+        raise BatchError("partition_column needs a partitions_def.")
+    if not isinstance(periods, dg.TimeWindowPartitionsDefinition):
+        return
+    minute, hour, *_ = [*periods.cron_schedule.replace("@hourly", "0 *").split(), ""]
+    zone, years = ZoneInfo(periods.timezone), range(periods.start.year, datetime.now().year + 2)
+    offsets = {zone.utcoffset(datetime(year, month, 1)) for year in years for month in (1, 7)}
+    if len(offsets) > 1 and (hour in ("*", "*/1") or minute.startswith("*")):
+        raise BatchError(
+            f"partition_column holds each window's start on the local clock, and in {periods.timezone} an "
+            "hour comes twice when the clocks go back. A database would delete the first for the second. "
+            'Give the partitions timezone="UTC", or write files and leave partition_column out.'
+        )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from perf_dagster.results.amounts import plain_number
+
 CELL_CHARS = 160
 BLOCK_CHARS = 6_000
 
@@ -12,7 +14,8 @@ _ADDRESS = re.compile(r"([\w.+-]*(?:://|www\.|@)[\w./?=&%#:@~+-]*)", re.IGNORECA
 
 
 def text(value: object, limit: int = CELL_CHARS) -> str:
-    line = _shortened(" ".join(("" if value is None else str(value)).split()), limit)
+    spelt = "" if value is None else plain_number(value, 10) if isinstance(value, float) else str(value)
+    line = _shortened(" ".join(spelt.split()), limit)
     return "".join(
         f"`{piece}`" if number % 2 else _PUNCTUATION.sub(r"\\\g<0>", piece)
         for number, piece in enumerate(_ADDRESS.split(line))
@@ -23,6 +26,10 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]], limit: int
     lines = [[text(cell, limit) for cell in row] for row in (header, *rows)]
     lines.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def code(content: str) -> str:
+    return f"`` {content.replace('``', '` `')} ``" if "`" in content else f"`{content}`"
 
 
 def block(content: str, language: str = "") -> str:

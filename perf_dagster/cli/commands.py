@@ -10,11 +10,12 @@ from perf_dagster.cli.terminal import dollars, printable, say
 from perf_dagster.engine.admin.export import Export
 from perf_dagster.engine.admin.failures import LastFailures
 from perf_dagster.engine.admin.files import write_table
-from perf_dagster.engine.admin.lookup import Verdict, find_batch, find_period, open_store
+from perf_dagster.engine.admin.lookup import find_batch, find_period, open_store
 from perf_dagster.engine.admin.prune import survey
 from perf_dagster.engine.admin.status import PeriodStatus, period_statuses
 from perf_dagster.records import DEFAULT_STORE_URL, BatchError
 from perf_dagster.store import StoredBatch
+from perf_dagster.store.plans import PastVerdict
 
 _store_url = click.option(
     "--store-url",
@@ -82,10 +83,11 @@ def _publication(period: PeriodStatus) -> str:
     return "not published, but an earlier plan is" if period.an_earlier_plan_is_published else "not published"
 
 
-def _verdict(verdict: Verdict | None) -> str:
+def _verdict(verdict: PastVerdict | None) -> str:
     if verdict is None:
         return "No verdict yet."
-    return f"Last verdict ({datetime.fromtimestamp(verdict.at, UTC):%Y-%m-%d %H:%M} UTC): {verdict.text}"
+    at = datetime.fromtimestamp(verdict.at, UTC)
+    return f"Last verdict ({at:%Y-%m-%d %H:%M} UTC): {verdict.verdict.mode}: {verdict.verdict.reason}"
 
 
 @main.command()

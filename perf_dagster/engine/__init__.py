@@ -1,1 +1,1 @@
-"""Makes plans, runs buckets and judges the result. Nothing here knows Dagster."""
+"""Plans, sends, judges and publishes a batch. Start reading at `job.py`. Nothing here knows Dagster."""

@@ -1,33 +1,34 @@
-"""A batch's definition, joined to the provider and the store of one deployment."""
+"""Joins `Job` to the present sending code."""
 
-from functools import cached_property
-
-from perf_dagster.engine.bound import BoundDefinition
-from perf_dagster.engine.definition import (
-    BatchDefinition,
-    ProviderSettings,
-)
-from perf_dagster.results.outcomes import OutcomeReader
-from perf_dagster.store import Store
-from perf_dagster.wire import FORMATS
+from collections import ChainMap
+from types import SimpleNamespace
+from typing import Any
 
 
-class Batch(BoundDefinition):
-    def __init__(
-        self, definition: BatchDefinition, provider: ProviderSettings, store: Store, period: str = ""
-    ) -> None:
-        super().__init__(definition, provider)
-        self.store = store
-        self.stored = store.batch(definition.batch_id)
-        self.plans = self.stored.plans(period)
-        self.period = period
+class Batch:
+    def __init__(self, bound: Any, stored: Any, contents: Any) -> None:
+        self._bound, self.stored, self.store = bound, stored, stored
+        self.plans = SimpleNamespace(contents=lambda _: contents, keep_using=lambda *_: None)
 
-    @cached_property
-    def reader(self) -> OutcomeReader:
-        ours = self.provider.endpoint.format
-        return OutcomeReader(
-            self.stored.answers,
-            self.definition.output,
-            {**FORMATS, ours.name: ours},
-            lambda origin: self.pricer(origin.model, origin.by_batch_api),
-        )
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._bound, name)
+
+
+def Step(bound: Any, stored: Any, contents: Any, *, job: str, period: str, buckets: Any) -> Any:
+    from perf_dagster.engine.sending import step
+
+    return step.Step(Batch(bound, stored, contents), contents, job, buckets)
+
+
+class LedgerView:
+    def __init__(self, ledger: Any) -> None:
+        self._ledger = ledger
+
+    def total(self) -> Any:
+        total = self._ledger.total()
+        return SimpleNamespace(cost_usd=None if total.unpriced else total.spent_usd)
+
+    def by_bucket(self) -> Any:
+        from perf_dagster.engine.sending.books import bucket_tallies
+
+        return bucket_tallies(self._ledger)

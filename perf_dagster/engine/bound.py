@@ -6,7 +6,6 @@ import msgspec
 
 from perf_dagster.engine.definition import (
     BatchDefinition,
-    Delivery,
     ProviderSettings,
     canonical_json,
     short_hash,
@@ -26,7 +25,8 @@ class BoundDefinition:
         self.definition = definition
         self.provider = provider
         self.model = model
-        self.by_batch_api = definition.delivery == Delivery.BATCH_API
+        self.params = definition.params or {}
+        self.by_batch_api = definition.delivery == "batch_api"
         self.builder = RequestBuilder(provider.endpoint, self.spec(model))
         self.definition_hash = short_hash([definition.code_version, provider.endpoint.identity, model])
         self._pricers: dict[tuple[str, bool], Pricer] = {}
@@ -36,7 +36,7 @@ class BoundDefinition:
         return RequestSpec(
             model=model,
             system=self.definition.system,
-            params=self.definition.params,
+            params=self.params,
             schema=self.definition.output.request_schema,
             max_output_tokens=self.definition.max_output_tokens,
         )
@@ -52,7 +52,7 @@ class BoundDefinition:
         settings = {
             "endpoint": self.provider.endpoint.identity,
             "model": self.model,
-            "params": {name: value for name, value in definition.params.items() if name not in CAP_PARAMS},
+            "params": {name: value for name, value in self.params.items() if name not in CAP_PARAMS},
             "schema": "embedding" if definition.output.embeds else definition.schema,
         }
         system = (
@@ -66,7 +66,7 @@ class BoundDefinition:
                 self.provider.endpoint,
                 model,
                 prices=self.provider.prices,
-                params=self.definition.params,
+                params=self.params,
                 batch=by_batch_api,
             )
         return self._pricers[model, by_batch_api]

@@ -2,17 +2,13 @@
 
 import hashlib
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
-from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from perf_dagster.engine.options import CommonOptions, GenerationOptions, Prompt, check_options
 from perf_dagster.inputs import RowSpec
-from perf_dagster.policy import CommitPolicy, RetryBudget
-from perf_dagster.policy.arguments import whole_number
 from perf_dagster.records import BatchError, StatedLimits
 from perf_dagster.results.outputs import Output
 from perf_dagster.wire import Endpoint, canonical_schema
@@ -20,62 +16,38 @@ from perf_dagster.wire import Endpoint, canonical_schema
 MAX_BUCKETS = 4096
 
 
-class Delivery(StrEnum):
-    LIVE = "live"
-    BATCH_API = "batch_api"
-
-
 @dataclass(frozen=True, kw_only=True)
-class BatchDefinition:
-    batch_id: str
-    rows: RowSpec
+class BatchDefinition(CommonOptions, GenerationOptions):
+    name: str  # the asset key
+    prompt: Prompt
     output: Output
-    model: str | None
-    system: str | None = None
-    params: Mapping[str, Any]
-    max_output_tokens: int | None = None
-    buckets: int
-    workers: int
-    retries: RetryBudget
-    commit: CommitPolicy
-    window: timedelta | None
-    wait_budget: timedelta
-    fallback_model: str | None = None
-    max_cost_usd: float | None
-    dedupe: bool
-    delivery: str
-    partition_column: str | None
+    rows: RowSpec = field(init=False)
 
     def __post_init__(self) -> None:
-        for name in ("buckets", "workers", "max_output_tokens"):
-            if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), minimum=1)
+        check_options(self)
+        object.__setattr__(self, "rows", RowSpec(key=self.key, prompt=self.prompt, keep=self.keep or ()))
         if not self.workers <= self.buckets <= MAX_BUCKETS:
             raise BatchError(
                 f"buckets must be from workers ({self.workers}) to {MAX_BUCKETS}, not {self.buckets}."
             )
-        for name in ("batch_id", "model", "fallback_model", "partition_column"):
-            self._require(name, "text that is not blank", lambda v: isinstance(v, str) and v.strip())
-        for name in ("window", "wait_budget"):
-            self._require(
-                name, "a positive timedelta", lambda v: isinstance(v, timedelta) and v > timedelta(0)
-            )
-        self._require("system", "text", lambda v: isinstance(v, str))
-        self._require("retries", "a RetryBudget", lambda v: isinstance(v, RetryBudget))
-        self._require("commit", "a CommitPolicy", lambda v: isinstance(v, CommitPolicy))
-        self._require(
-            "max_cost_usd", "a positive number", lambda v: isinstance(v, int | float) and 0 < v < math.inf
-        )
-        self._require("delivery", '"live" or "batch_api"', lambda v: v in tuple(Delivery))
         try:
-            canonical_json([self.params, self.system])
+            canonical_json([dict(self.params or {}), self.system])
         except (TypeError, ValueError) as error:
             raise BatchError(f"params and system must be plain JSON: {error}.") from None
+        if self.keeps_older_answers and self.output.embeds:
+            raise BatchError(
+                'on_change="keep" is not for embeddings: two models\' vectors cannot be compared.'
+            )
+        if self.keeps_older_answers and self.key is None and callable(self.prompt):
+            raise BatchError('on_change="keep" with a prompt function needs `key`, to find each row again.')
 
-    def _require(self, name: str, what: str, is_valid: Any) -> None:
-        value = getattr(self, name)
-        if (value is not None or name == "wait_budget") and not is_valid(value):
-            raise BatchError(f"{name} must be {what}, not {value!r}.")
+    @property
+    def stored_name(self) -> str:
+        return self.batch_id or self.name
+
+    @property
+    def keeps_older_answers(self) -> bool:
+        return self.on_change == "keep"
 
     @cached_property
     def schema(self) -> dict[str, Any] | None:
@@ -85,9 +57,11 @@ class BatchDefinition:
     @cached_property
     def code_version(self) -> str:
         """Changes with anything that would make another plan of the same source."""
-        request = [self.model, self.system, self.params, self.schema, self.max_output_tokens]
+        request = [self.model, self.system, self.params or {}, self.schema, self.max_output_tokens]
         shape = [self.output.embeds, self.buckets, self.dedupe, self.partition_column]
-        return short_hash([self.rows.identity, request, shape])
+        # Later options count only where they are used, so that stored plans still match their definitions.
+        later = ["keep"] if self.keeps_older_answers else []
+        return short_hash([self.rows.identity, request, shape, *later])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,8 @@ from msgspec import Struct
 from perf_dagster.policy.arguments import check_proportion, whole_number
 from perf_dagster.records import BatchError, Outcome
 
+FEWEST_GUARDED_ROWS = 100  # a smaller table can halve by chance
+
 
 @dataclass(frozen=True)
 class CommitPolicy:
@@ -18,15 +20,21 @@ class CommitPolicy:
     Attributes:
         max_failure_rate: The largest share of failed rows, from 0 to 1, at which the good ones are published.
         allow_partial: If false, any failure holds the batch, whatever `max_failure_rate` is.
+        max_shrink: The largest share of its rows that a table may lose, if what is left is mostly old.
+        allow_empty: If true, an empty source is published as an empty table.
     """
 
     max_failure_rate: float = 0.0
     allow_partial: bool = True
+    max_shrink: float = 0.5
+    allow_empty: bool = False
 
     def __post_init__(self) -> None:
         check_proportion("max_failure_rate", self.max_failure_rate)
-        if self.allow_partial not in (True, False):  # the text "false" would count as true
-            raise BatchError(f"allow_partial must be True or False, not {self.allow_partial!r}.")
+        check_proportion("max_shrink", self.max_shrink)
+        for name in ("allow_partial", "allow_empty"):
+            if getattr(self, name) not in (True, False):  # the text "false" would count as true
+                raise BatchError(f"{name} must be True or False, not {getattr(self, name)!r}.")
 
 
 class ItemRun(Struct, frozen=True, gc=False):
@@ -77,8 +85,13 @@ def summarize_run(runs: Iterable[ItemRun]) -> RunSummary:
 
 
 def decide_commit(summary: RunSummary, policy: CommitPolicy) -> CommitDecision:
+    if summary.total == 0 and policy.allow_empty:
+        return CommitDecision(CommitMode.ALL, "The source has no rows, and allow_empty is on.")
     if summary.total == 0:
-        return CommitDecision(CommitMode.HOLD, "The batch has no rows, so there is nothing to publish.")
+        way_on = "If that is right, set CommitPolicy(allow_empty=True)."
+        return CommitDecision(
+            CommitMode.HOLD, f"The batch has no rows, so there is nothing to publish. {way_on}"
+        )
     if summary.failure_rate == 0:
         return CommitDecision(CommitMode.ALL, "Every row succeeded.")
 
@@ -91,6 +104,24 @@ def decide_commit(summary: RunSummary, policy: CommitPolicy) -> CommitDecision:
     if summary.failure_rate <= policy.max_failure_rate:
         return CommitDecision(CommitMode.PARTIAL, f"{failed}, within {allowed}.")
     return CommitDecision(CommitMode.HOLD, f"{failed}, more than {allowed}.")
+
+
+def decide_shrink(
+    decision: CommitDecision, policy: CommitPolicy, *, published: int, left: int, old_share: float
+) -> CommitDecision:
+    """Hold a table that has lost most of its rows. One of mostly new rows is a quiet day, and passes.
+
+    `old_share` is the share of the source's keys that the published table has too.
+    """
+    lost = published - left
+    if published < FEWEST_GUARDED_ROWS or lost <= published * policy.max_shrink or old_share <= 0.5:
+        return decision
+    return CommitDecision(
+        CommitMode.HOLD,
+        f"The table would shrink from {published:,} rows to {left:,}, and lose {_percent(lost / published)}, "
+        f"more than the {_percent(policy.max_shrink)} that max_shrink allows. If the source arrived "
+        "incomplete, mend it and run again. If it is right, run with accept_shrink: true.",
+    )
 
 
 def _percent(rate: float) -> str:

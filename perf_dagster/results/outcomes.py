@@ -1,15 +1,17 @@
 """Reads from the store how each row of a plan has ended."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from perf_dagster.policy import ItemRun
 from perf_dagster.records import BatchError, Outcome, Problem, Reply
 from perf_dagster.results.outputs import Output
-from perf_dagster.results.tables import FAILURE_FIELDS, POSITION, USAGE_FIELDS
+from perf_dagster.results.tables import DEFINITION, FAILURE_SCHEMA, POSITION, USAGE_FIELDS
 from perf_dagster.store.answers import Answers, Origin
 from perf_dagster.wire import Pricer, WireFormat
 
@@ -24,6 +26,7 @@ class Outcomes:
     pending: list[int] = field(default_factory=list)  # indexes of the rows that have no outcome
     unanswered: list[int] = field(default_factory=list)  # those, and the rows that failed without a reply
     unpriced: int = 0
+    bought_by: Counter[str | None] = field(default_factory=Counter)  # replies by job; None for free copies
 
 
 class OutcomeReader:
@@ -33,6 +36,8 @@ class OutcomeReader:
         output: Output,
         formats: Mapping[str, WireFormat],
         pricer_for: Callable[[Origin], Pricer] | None = None,
+        *,
+        with_definition: bool = False,
     ) -> None:
         self._answers = answers
         self._origins = answers.origins()
@@ -40,6 +45,12 @@ class OutcomeReader:
         self._formats = formats
         self._pricer_for = pricer_for
         self._sources: dict[int, tuple[Origin, Callable[[bytes], Reply], Pricer | None]] = {}
+        self.answer_schema = pa.schema(
+            [POSITION, *output.fields, *USAGE_FIELDS, *([DEFINITION] if with_definition else [])]
+        )
+
+    def can_read(self, origin: int) -> bool:
+        return self._origins[origin].format in self._formats
 
     def reply(self, origin: int, raw: bytes) -> Reply:
         return self._source(origin)[1](raw)
@@ -55,6 +66,7 @@ class OutcomeReader:
         good: list[tuple[Any, ...]] = []
         bad: list[tuple[Any, ...]] = []
         runs: list[ItemRun] = []
+        jobs: list[str | None] = []
         unanswered: list[int] = []
         unpriced = 0
         for index, id in enumerate(ids):
@@ -64,6 +76,7 @@ class OutcomeReader:
                 continue
             _, _, origin_id, attempts, cost, raw = found
             origin, read_reply, pricer = self._sources.get(origin_id) or self._source(origin_id)
+            jobs.append(origin.job if attempts else None)
             reply = read_reply(raw)
             usage = reply.usage
             if cost is None:
@@ -78,38 +91,37 @@ class OutcomeReader:
             else:
                 outcome = Outcome.OK
                 tokens = (usage.input_tokens, usage.output_tokens) if usage else (None, None)
-                good.append((positions[index], answer, origin.model, *tokens, cost))
+                good.append((positions[index], answer, origin.model, *tokens, cost, origin.definition))
             runs.append(ItemRun(keys[index], outcome, attempts, cost * 1e6 if cost else 0))
 
         pending: list[int] = []
-        failed_attempts = self._answers.find_failed_attempts([ids[index] for index in unanswered])
-        causes, messages = (rows[name].to_pylist() for name in ("cause", "message"))
-        for index in unanswered:
-            failed_attempt = failed_attempts.get(ids[index])
-            if causes[index] is not None:
-                ending = (Outcome.PERMANENT.value, causes[index], messages[index], 0)
-            elif failed_attempt is not None and failed_attempt.revision >= revisions[index]:
-                ending = (
-                    failed_attempt.outcome,
-                    failed_attempt.cause,
-                    failed_attempt.message,
-                    failed_attempt.attempts,
-                )
+        sendable: list[int] = []
+        failed = self._answers.find_failed_attempts([ids[index] for index in unanswered])
+        without_reply = rows.select(["cause", "message"]).take(pa.array(unanswered, pa.int64())).to_pylist()
+        for index, row in zip(unanswered, without_reply, strict=True):
+            last = failed.get(ids[index])
+            ending: tuple[Any, ...]
+            if row["cause"] is not None:  # it has no prompt
+                ending = (Outcome.PERMANENT.value, row["cause"], row["message"], 0, None)
             else:
-                pending.append(index)
-                continue
-            bad.append((positions[index], *ending, None))
+                sendable.append(index)
+                if last is None or last.revision < revisions[index]:
+                    pending.append(index)
+                    continue
+                ending = (last.outcome, last.cause, last.message, last.attempts, last.reply)
+                if last.outcome == Outcome.QUARANTINED:
+                    jobs.append(last.job)
+            bad.append((positions[index], *ending))
             runs.append(ItemRun(keys[index], Outcome(ending[0]), ending[3], 0))
 
-        failure_fields = [POSITION, *FAILURE_FIELDS]
-        failures = pa.table(_transposed(bad, len(failure_fields)), schema=pa.schema(failure_fields))
-        sendable = [index for index in unanswered if causes[index] is None]
-        return Outcomes(self._answer_table(good), failures, runs, pending, sendable, unpriced)
+        failures = pa.table(_transposed(bad, len(FAILURE_SCHEMA)), schema=FAILURE_SCHEMA)
+        return Outcomes(self._answer_table(good), failures, runs, pending, sendable, unpriced, Counter(jobs))
 
     def _answer_table(self, good: list[tuple[Any, ...]]) -> pa.Table:
-        positions, answers, *usage = _transposed(good, 2 + len(USAGE_FIELDS))
-        schema = pa.schema([POSITION, *self._output.fields, *USAGE_FIELDS])
-        return pa.table([positions, *self._output.arrays(answers), *usage], schema=schema)
+        positions, answers, *usage, costs, definitions = _transposed(good, 3 + len(USAGE_FIELDS))
+        dollars = pa.array(np.array(costs, float).round(12), from_pandas=True)  # less the noise of floats
+        columns = [positions, *self._output.arrays(answers), *usage, dollars, definitions]
+        return pa.table(columns[: len(self.answer_schema)], schema=self.answer_schema)
 
     def _source(self, origin_id: int) -> tuple[Origin, Callable[[bytes], Reply], Pricer | None]:
         if origin_id not in self._sources:

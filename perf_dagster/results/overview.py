@@ -1,6 +1,7 @@
 """What a person wants to see of a table at a glance, gathered a piece at a time."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ class FailureGroup:
     cause: str
     rows: int = 0
     examples: list[tuple[str, str]] = field(default_factory=list)  # key and message
+    positions: list[int] = field(default_factory=list)  # of those rows, in the source
 
     @property
     def remedy(self) -> str:
@@ -48,10 +50,11 @@ class Overview:
             if name in self._scores and len(counts) > MAX_SCORES:
                 del self.labels[name]
 
-    def add_failures(self, keys: list[str], failures: pa.Table) -> None:
+    def add_failures(self, keys: list[str], positions: Iterable[int], failures: pa.Table) -> None:
         columns = (failures[name].to_pylist() for name in ("outcome", "cause", "message"))
-        for key, outcome, cause, message in zip(keys, *columns, strict=True):
+        for key, position, outcome, cause, message in zip(keys, positions, *columns, strict=True):
             group = self._groups.setdefault((outcome, cause), FailureGroup(outcome, cause))
             group.rows += 1
             if len(group.examples) < EXAMPLES:
                 group.examples.append((key, message))
+                group.positions.append(position)

@@ -7,7 +7,7 @@ from itertools import chain
 import pandas as pd
 import pyarrow as pa
 
-from perf_dagster.inputs import Location, carried_names, for_parquet
+from perf_dagster.inputs import Location, for_parquet
 from perf_dagster.results.destination import replacing
 from perf_dagster.results.tables import as_frame
 
@@ -28,7 +28,7 @@ def write_parquet(
 
 def _pandas_metadata(table: pa.Table) -> str:
     """What makes `pd.read_parquet` give the dtypes that `as_frame` does."""
-    blank = as_frame([table.slice(0, 0)], len(carried_names(table)))
+    blank = as_frame([table.slice(0, 0)])
     metadata = pa.Schema.from_pandas(blank, preserve_index=False).pandas_metadata
     for column in metadata["columns"]:
         try:

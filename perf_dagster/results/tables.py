@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
-from perf_dagster.inputs import to_frame
+from perf_dagster.inputs import carried_names, to_frame
 from perf_dagster.records import BatchError
 from perf_dagster.results.frames import to_series
-from perf_dagster.results.outputs import Output
 from perf_dagster.results.vectors import take_rows
 
 POSITION = pa.field("_position", pa.int64(), nullable=False)
@@ -19,31 +19,43 @@ USAGE_FIELDS = [
     pa.field("_output_tokens", pa.int64()),
     pa.field("_cost_usd", pa.float64()),
 ]
-FAILURE_FIELDS = [
-    pa.field("outcome", pa.string(), nullable=False),
-    pa.field("cause", pa.string(), nullable=False),
-    pa.field("message", pa.string(), nullable=False),
-    pa.field("attempts", pa.int64(), nullable=False),
-    pa.field("raw_reply", pa.string()),
-]
+DEFINITION = pa.field("_definition", pa.string(), nullable=False)
+FAILURE_SCHEMA = pa.schema(
+    [
+        POSITION,
+        pa.field("outcome", pa.string(), nullable=False),
+        pa.field("cause", pa.string(), nullable=False),
+        pa.field("message", pa.string(), nullable=False),
+        pa.field("attempts", pa.int64(), nullable=False),
+        pa.field("raw_reply", pa.string()),
+    ]
+)
 
 
-def result_columns(
-    key_columns: Sequence[str], carried: Sequence[str], output: Output, partition_column: str | None
-) -> list[str]:
-    """The result's column names. Raises if either table would have one name twice."""
-    last = [partition_column] if partition_column else []
-    results = [*carried, *(field.name for field in (*output.fields, *USAGE_FIELDS)), *last]
-    failures = [*key_columns, *(field.name for field in FAILURE_FIELDS), *last]
-    for table, names in (("result", [*results, POSITION.name]), ("failures", failures)):
+class Schemas(NamedTuple):
+    """Of the two tables, as they are written."""
+
+    result: pa.Schema
+    failures: pa.Schema
+
+
+def table_schemas(
+    carried: pa.Schema, key_columns: Sequence[str], answers: pa.Schema, last: Sequence[pa.Field]
+) -> Schemas:
+    """Raises if either table would have one name twice."""
+    result = [*carried, *answers, *last]
+    failures = [*map(carried.field, key_columns), *FAILURE_SCHEMA, *last]
+    for table, columns in (("result", result), ("failures", failures)):
         # Databases do not tell names apart by case.
+        names = [column.name for column in columns]
         counts = Counter(name.casefold() for name in names)
         if clashes := [name for name in dict.fromkeys(names) if counts[name.casefold()] > 1]:
             raise BatchError(
                 f"The {table} table would have two columns named {', '.join(map(repr, clashes))}. "
                 "Rename the source column or the output field, or leave the column out of `keep`."
             )
-    return results
+        columns.remove(POSITION)
+    return Schemas(pa.schema(result, carried.metadata), pa.schema(failures, carried.metadata))
 
 
 def beside(carried: pa.Table, first_position: int, ours: pa.Table) -> pa.Table:
@@ -55,8 +67,9 @@ def beside(carried: pa.Table, first_position: int, ours: pa.Table) -> pa.Table:
     return table
 
 
-def as_frame(chunks: Iterable[pa.Table], source_columns: int) -> pd.DataFrame:
-    """The first `source_columns` get the source's own dtypes back; ours never depend on the values."""
+def as_frame(chunks: Iterable[pa.Table]) -> pd.DataFrame:
+    """The source's columns get their own dtypes back; ours never depend on the values."""
     table = pa.concat_tables(chunks)
+    source_columns = len(carried_names(table))
     ours = {field.name: to_series(table[field.name], field) for field in list(table.schema)[source_columns:]}
     return pd.DataFrame({**to_frame(table.select(range(source_columns))), **ours}, copy=False)

@@ -77,14 +77,9 @@ def _add_deployments(op: "Operations") -> None:
     op.add_column(PREFIX + "failed_attempts", sa.Column("reply", sa.Text))
     op.add_column(PREFIX + "identity", sa.Column("copied", sa.Text))
     op.add_column(PREFIX + "answers", sa.Column("published_at", sa.Double))
-    for name in ("plans", "jobs"):
-        op.add_column(PREFIX + name, sa.Column("deployment", sa.Text, nullable=False, server_default=""))
-    op.create_table(
-        PREFIX + "state",
-        sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
-        *(sa.Column(name, sa.Text, primary_key=True) for name in ("deployment", "period", "name")),
-        sa.Column("value", sa.JSON, nullable=False),
-    )
+    op.add_column(PREFIX + "plans", sa.Column("deployment", sa.Text, nullable=False, server_default=""))
+    _give_jobs_a_deployment(op)
+    _move_columns_to_state(op)
     _add_spending_and_row_states(op)
 
 
@@ -109,6 +104,46 @@ def _add_spending_and_row_states(op: "Operations") -> None:
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in counts),
         sa.Column("cost_usd", sa.Double, nullable=False),
     )
+
+
+def _give_jobs_a_deployment(op: "Operations") -> None:
+    """The key changes, so the table is made anew. A verdict was the text "<mode>: <reason>"."""
+    jobs = [dict(job) for job in op.get_bind().execute(sa.text(f"SELECT * FROM {PREFIX}jobs")).mappings()]
+    for job in jobs:
+        mode, _, reason = (job["verdict"] or "").partition(": ")
+        job |= {"deployment": "", "verdict": {"mode": mode, "reason": reason} if mode else None}
+    op.drop_table(PREFIX + "jobs")
+    table = op.create_table(
+        PREFIX + "jobs",
+        sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("period", "deployment", "job")),
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("plan", "digest")),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("started_at", "active_at")),
+        sa.Column("verdict", sa.JSON(none_as_null=True)),
+    )
+    op.bulk_insert(table, jobs)
+
+
+def _move_columns_to_state(op: "Operations") -> None:
+    """Format 1 knew the result's column names, and not their types."""
+    state = op.create_table(
+        PREFIX + "state",
+        sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("deployment", "period", "name")),
+        sa.Column("value", sa.JSON, nullable=False),
+    )
+    old = sa.table(PREFIX + "batches", sa.column("id"), sa.column("result_columns", sa.JSON))
+    place = {"deployment": "", "period": "", "name": "result_columns"}
+    op.bulk_insert(
+        state,
+        [
+            {"batch": id, **place, "value": {"columns": [[name, None] for name in names]}}
+            for id, names in op.get_bind().execute(old.select()).all()
+            if names
+        ],
+    )
+    with op.batch_alter_table(old.name) as batches:
+        batches.drop_column("result_columns")
 
 
 # A store's format version is the number of steps that it has been through.

@@ -1,10 +1,11 @@
-"""What a plan holds: compressed Arrow tables, attached files and twins."""
+"""What a plan holds: compressed Arrow tables, attached files and duplicates."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from msgspec import Struct
 
@@ -17,9 +18,12 @@ PACKING_THREADS = 2  # compressing is most of a plan's time when prompts are lon
 
 class PartKind(StrEnum):
     CARRIED = "carried"  # key and keep columns, in source order
+    EXCERPTS = "excerpts"  # the start of each row's inputs, to show; one part for each carried part
+    SAMPLES = "samples"  # a few rows' ids, keys and prompts, to show how a later plan's differ
     ROWS = "rows"  # each row's key, position and answer id, for a range of shards
     REQUESTS = "requests"  # prompts to send, for one shard
     FAILURES = "failures"  # the failures table, as the gate last made it
+    ANSWERS = "answers"  # our columns of the published table, by position; one part for each carried part
 
 
 class Part(Struct, frozen=True):
@@ -27,6 +31,10 @@ class Part(Struct, frozen=True):
     first_shard: int
     last_shard: int
     row_count: int
+
+    @property
+    def shards(self) -> range:
+        return range(self.first_shard, self.last_shard + 1)
 
 
 class Duplicate(Struct, frozen=True, gc=False):
@@ -83,6 +91,16 @@ class PlanContents:
                 for table in self.read([part]):
                     yield part, table
 
+    def rows_in(self, shards: range) -> pa.Table | None:
+        """The plan's rows in these shards, and perhaps in some beside them."""
+        found = [table for _, table in self.scan(PartKind.ROWS, shards)]
+        return pa.concat_tables(found) if found else None
+
+    def ids_missing_from(self, other: "PlanContents") -> Iterator[list[bytes]]:
+        for part, rows in self.scan(PartKind.ROWS):
+            ids, theirs = rows["id"], other.rows_in(part.shards)
+            yield (ids if theirs is None else ids.filter(pc.invert(pc.is_in(ids, theirs["id"])))).to_pylist()
+
     def drop(self, kind: PartKind, *, except_shards: Iterable[int] = ()) -> None:
         unwanted = (plan_parts.c.kind == kind) & plan_parts.c.first_shard.not_in(list(except_shards))
         self._db.execute(plan_parts.delete().where(self._parts, unwanted))
@@ -98,22 +116,22 @@ class PlanContents:
         named = (plan_files.c.plan == self.id) & plan_files.c.sha256.in_(digests)
         return dict(self._db.rows(sa.select(plan_files.c.sha256, plan_files.c.content).where(named)))
 
-    def add_duplicates(self, twins: Sequence[Duplicate]) -> None:
-        rows = [(self.id, t.id, t.revision, t.source_id, t.source_revision) for t in twins]
+    def add_duplicates(self, duplicates: Sequence[Duplicate]) -> None:
+        rows = [(self.id, t.id, t.revision, t.source_id, t.source_revision) for t in duplicates]
         self._db.write(lambda connection: self._db.insert_many(connection, plan_duplicates.c, rows))
 
     def copy_to_duplicates(self) -> None:
-        """Give each twin its own free copy, which it keeps if `dedupe` is switched off or its source goes."""
+        """Give each duplicate a free copy, which it keeps if `dedupe` is switched off or its source goes."""
 
         def copy(table: sa.Table, condition: str, **changed: str) -> sa.TextClause:
-            changed |= {"id": "twin.id", "revision": "twin.revision"}
+            changed |= {"id": "duplicate.id", "revision": "duplicate.revision"}
             names = [column.name for column in table.columns]
             values = ", ".join(changed.get(name, f"source.{name}") for name in names)
             return sa.text(
                 f"INSERT INTO {table.name} AS old ({', '.join(names)}) SELECT {values} "
-                f"FROM {plan_duplicates.name} AS twin CROSS JOIN {table.name} AS source "
-                "WHERE twin.plan = :plan AND source.batch = :batch AND source.id = twin.source_id "
-                "AND source.revision >= twin.source_revision "
+                f"FROM {plan_duplicates.name} AS duplicate CROSS JOIN {table.name} AS source "
+                "WHERE duplicate.plan = :plan AND source.batch = :batch AND source.id = duplicate.source_id "
+                "AND source.revision >= duplicate.source_revision "
                 f"ON CONFLICT (batch, id) {replace_where(table.c, condition)}"
             ).bindparams(plan=self.id, batch=self._batch)
 

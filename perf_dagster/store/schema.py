@@ -30,7 +30,6 @@ batches = _table(
     "batches",
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.Text, nullable=False, unique=True),
-    sa.Column("result_columns", sa.JSON),
 )
 
 # What one deployment remembers about a batch from run to run, such as the changes that it has accepted.
@@ -139,13 +138,13 @@ jobs = _table(
     "jobs",
     sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("period", sa.Text, primary_key=True),
+    sa.Column("deployment", sa.Text, primary_key=True),
     sa.Column("job", sa.Text, primary_key=True),
     sa.Column("plan", sa.Text, nullable=False),
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("started_at", sa.Double, nullable=False),
     sa.Column("active_at", sa.Double, nullable=False),
-    sa.Column("verdict", sa.Text),
-    sa.Column("deployment", sa.Text, nullable=False, server_default=""),
+    sa.Column("verdict", sa.JSON(none_as_null=True)),
 )
 
 owners = _table(

@@ -13,7 +13,7 @@ from perf_dagster.store.idempotency import IdempotencyStore
 from perf_dagster.store.leases import live_claims
 from perf_dagster.store.ledger import Ledger, RetryLedger
 from perf_dagster.store.migrations import migrate
-from perf_dagster.store.plans import Plans
+from perf_dagster.store.plans import TEMPORARY, Plans
 from perf_dagster.store.schema import batches, jobs, plans, tallies
 from perf_dagster.store.submissions import Submissions
 
@@ -74,8 +74,8 @@ class StoredBatch:
         """The same batch, whose parts all wait this long for a store that is failing."""
         return StoredBatch(self.db.with_timeout(seconds), self.id, self.name)
 
-    def plans(self, period: str = "") -> Plans:
-        return Plans(self.db, self.id, period)
+    def plans(self, period: str = "", deployment: str = TEMPORARY) -> Plans:
+        return Plans(self.db, self.id, period, deployment)
 
     def periods(self) -> list[str]:
         query = sa.select(plans.c.period).where(plans.c.batch == self.id, plans.c.sequence.is_not(None))
@@ -96,16 +96,6 @@ class StoredBatch:
         query = sa.select(sa.func.sum(tallies.c.spent_usd), sa.func.sum(tallies.c.unpriced))
         [(spent, unpriced)] = self.db.rows(query.where(tallies.c.ledger.startswith(f"{_BATCH}{self.id}:")))
         return None if unpriced else float(spent or 0)
-
-    def result_columns(self) -> list[str] | None:
-        """The columns that were last published or accepted."""
-        columns: list[str] | None = self.db.value(
-            sa.select(batches.c.result_columns).where(batches.c.id == self.id)
-        )
-        return columns
-
-    def set_result_columns(self, columns: list[str]) -> None:
-        self.db.execute(batches.update().where(batches.c.id == self.id).values(result_columns=columns))
 
 
 def _checked(name: str, argument: str) -> str:

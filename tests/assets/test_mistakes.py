@@ -27,7 +27,6 @@ class Clashing(BaseModel):
         (tickets(3), {"keep": ["customer"]}, ["customer"]),
         (tickets(3).assign(id=[1, None, 2]), {}, ["id", "2"]),
         (tickets(3).assign(id=[7, "8", "7"]), {}, ["'id'", "'7' (rows 1, 3)"]),
-        (tickets(0), {}, ["no rows"]),
         (tickets(3), {"output": Open}, ["extras"]),
         (tickets(3), {"output": Clashing, "keep": True}, ["'text'", "'Text'"]),
         (tickets(3), {"prompt": lambda row: 1 / 0}, ["every one", "ZeroDivisionError", "'0'"]),

@@ -1,4 +1,5 @@
 import datetime as dt
+import inspect
 import re
 import subprocess
 import sys
@@ -11,8 +12,7 @@ import pytest
 import yaml
 from pydantic import BaseModel, Field
 
-from perf_dagster import BatchError, BatchResource, LLMBatchComponent, OpenAIProvider
-from perf_dagster.assets.batches import BatchOptions
+from perf_dagster import BatchError, BatchResource, LLMBatchComponent, OpenAIProvider, llm_batch
 from perf_dagster.assets.component.resources import ProviderAttributes
 from perf_dagster.testing import Error
 from tests.support.pipeline import QUIET, tickets
@@ -233,7 +233,7 @@ def test_yes_and_no_must_be_quoted():
 
 
 def test_every_option_has_an_attribute():
-    assert BatchOptions.__annotations__.keys() <= LLMBatchComponent.model_fields.keys()
+    assert inspect.signature(llm_batch).parameters.keys() <= LLMBatchComponent.model_fields.keys()
     assert OpenAIProvider.model_fields.keys() - ProviderAttributes.model_fields.keys() == {"api_key"}
 
 

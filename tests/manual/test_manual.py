@@ -9,8 +9,7 @@ import dagster as dg
 import pytest
 
 import perf_dagster
-from perf_dagster.assets.batches import BatchOptions
-from perf_dagster.assets.graph import PLAN_CONFIG
+from perf_dagster.engine.options import PlanOptions
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -64,12 +63,11 @@ def test_the_reference_has_a_row_for_every_option():
     resources = (perf_dagster.OpenAIProvider, perf_dagster.AnthropicProvider, perf_dagster.BatchResource)
     options = {
         *inspect.signature(perf_dagster.llm_batch).parameters,
-        *BatchOptions.__annotations__,
         *(name for resource in resources for name in resource.model_fields),
         *(field.name for field in (*fields(perf_dagster.RetryBudget), *fields(perf_dagster.CommitPolicy))),
-        *PLAN_CONFIG,
+        *(field.name for field in fields(PlanOptions)),
     }
-    assert {name for name in options if f"`{name}`" not in first_cells} == {"name", "options"}
+    assert {name for name in options if f"`{name}`" not in first_cells} == {"name"}
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

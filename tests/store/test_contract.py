@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pytest
 
+from perf_dagster.policy import CommitMode
+from perf_dagster.policy.verdict import Verdict
 from perf_dagster.store.answers import Answer, FailedAttempt, answer_id
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.plan_contents import PartKind
@@ -105,7 +107,7 @@ def test_a_job_keeps_its_own_plan_and_a_new_job_takes_the_newest(store):
 def test_equal_plans_are_one_plan_as_old_as_its_latest_materialization(store):
     plans = store.batch("b").plans()
     first, second = record(plans, "first", "1"), record(plans, "second", "2")
-    plans.publish(second)
+    plans.publish(second, {})
     assert plans.is_older_than_published(first)
     assert record(plans, "third", "1").id == first.id
     assert not plans.is_older_than_published(first)
@@ -116,11 +118,12 @@ def test_a_publish_deletes_the_older_plans_that_no_job_is_using(store):
     plans = store.batch("b").plans()
     abandoned = record(plans, "abandoned", "0")
     age_jobs(store, IDLE_JOB_S + 1)
-    _, running, published, newer = (
+    held, running, published, newer = (
         record(plans, job, job) for job in ("held", "running", "published", "newer")
     )
-    plans.end_job("held", "hold")
-    plans.publish(published)
+    plans.end_job("held", held, Verdict(mode=CommitMode.HOLD, reason=""))
+    plans.publish(published, {})
+    plans.end_job("published", published, Verdict(mode=CommitMode.ALL, reason=""))
     assert [plan.id for plan in plans.all()] == [newer.id, published.id, running.id]
     assert plans.contents(abandoned).parts(PartKind.ROWS) == []
     assert plans.for_job("held") is None

@@ -1,35 +1,31 @@
-"""Durations, time partitions and the schedule in YAML."""
+"""Partitions and the schedule in YAML."""
 
-from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import dagster as dg
 
 from perf_dagster.assets.batches import LLMBatch
+from perf_dagster.assets.component.attributes import Attributes, given
+from perf_dagster.records import BatchError
 
-_PERIODS = {
+_KINDS: dict[str, Any] = {
     "hourly": dg.HourlyPartitionsDefinition,
     "daily": dg.DailyPartitionsDefinition,
     "weekly": dg.WeeklyPartitionsDefinition,
     "monthly": dg.MonthlyPartitionsDefinition,
+    "static": dg.StaticPartitionsDefinition,
+    "dynamic": dg.DynamicPartitionsDefinition,
 }
+_NEEDS = {"static": "partition_keys", "dynamic": "name"}
 
 
-class DurationAttributes(dg.Model, dg.Resolvable):
-    days: float = 0
-    hours: float = 0
-    minutes: float = 0
-    seconds: float = 0
+class PartitionsAttributes(Attributes):
+    """As Dagster's DailyPartitionsDefinition, StaticPartitionsDefinition and their siblings take them."""
 
-    def build(self) -> timedelta:
-        return timedelta(**self.model_dump())
-
-
-class PartitionsAttributes(dg.Model, dg.Resolvable):
-    """As Dagster's DailyPartitionsDefinition and its siblings take them."""
-
-    type: Literal["hourly", "daily", "weekly", "monthly"]
-    start_date: str
+    type: Literal["hourly", "daily", "weekly", "monthly", "static", "dynamic"]
+    partition_keys: Annotated[list[str] | None, dg.Resolver.passthrough()] = None
+    name: str | None = None
+    start_date: str | None = None
     end_date: str | None = None
     timezone: str | None = None
     fmt: Annotated[str | None, dg.Resolver.passthrough()] = None
@@ -38,11 +34,11 @@ class PartitionsAttributes(dg.Model, dg.Resolvable):
     day_offset: int | None = None
     end_offset: int | None = None
 
-    def build(self) -> dg.TimeWindowPartitionsDefinition:
-        periods: dg.TimeWindowPartitionsDefinition = _PERIODS[self.type](
-            **self.model_dump(exclude={"type"}, exclude_none=True)
-        )
-        return periods
+    def build(self) -> Any:
+        options = given(self, leave_out=["type"])
+        if (needed := _NEEDS.get(self.type, "start_date")) not in options:
+            raise BatchError(f"A {self.type} partitions_def needs {needed}.")
+        return _KINDS[self.type](**options)
 
 
 class ScheduleAttributes(dg.Model, dg.Resolvable):

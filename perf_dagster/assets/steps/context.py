@@ -1,5 +1,6 @@
-"""What every step needs from its run: the batch, the job's id, and the partitions that were asked for."""
+"""What every step takes from its run: the job, and the partitions that were asked for."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,14 +9,17 @@ import dagster as dg
 from perf_dagster.assets.layout import Layout
 from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
-from perf_dagster.engine.batch import Batch
-from perf_dagster.engine.collector import rare_collections
+from perf_dagster.assets.steps.deployment import adopt_old_plans, deployment_of
+from perf_dagster.engine.errors import GuardError
+from perf_dagster.engine.garbage_collection import rare_collections
+from perf_dagster.engine.job import Job
+from perf_dagster.engine.judging.tables import Partition
 from perf_dagster.records import BatchError
 from perf_dagster.store import Store
 
 
 @contextmanager
-def open_batch(context: dg.AssetExecutionContext, layout: Layout, period: str) -> Iterator[Batch]:
+def open_job(context: dg.AssetExecutionContext, layout: Layout, period: str) -> Iterator[Job]:
     """An error that the user can put right fails the step in its own words, and is not retried."""
     resource = getattr(context.resources, layout.store_key)
     provider = getattr(context.resources, layout.provider_key)
@@ -24,18 +28,43 @@ def open_batch(context: dg.AssetExecutionContext, layout: Layout, period: str) -
             raise BatchError(f"The resource {layout.store_key!r} must be a BatchResource.")
         if not isinstance(provider, Provider):
             raise BatchError(
-                f"The resource {layout.provider_key!r} must be an OpenAIProvider or an AnthropicProvider. "
+                f"The resource {layout.provider_key!r} must be a provider, such as OpenAIProvider. "
                 "If that key is taken, name another in provider_key."
             )
         settings = provider.settings(embeds=layout.definition.output.embeds)
-        with Store(resource.store_url) as store, rare_collections():
+        with Store(resource.url()) as store, rare_collections():
             store.db.warn = context.log.warning
-            yield Batch(layout.definition, settings, store, period)
+            job = Job(
+                layout.definition,
+                settings,
+                store,
+                _job_id(context),
+                deployment=deployment_of(context.instance),
+                partition=_partition(layout, period),
+            )
+            adopt_old_plans(context.instance, layout.plan_key, job.plans)
+            yield job
     except BatchError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
+        raise dg.Failure(_loggable(error, layout), allow_retries=False) from None
 
 
-def job_id(context: dg.AssetExecutionContext) -> str:
+def _loggable(error: BatchError, layout: Layout) -> str:
+    if layout.definition.previews or isinstance(error, GuardError):
+        return str(error)
+    print(error, file=sys.stderr)
+    return "The step stopped. Its reason may quote rows, and previews is off, so it is on the step's stderr."
+
+
+def _partition(layout: Layout, period: str) -> Partition:
+    if not isinstance(layout.partitions_def, dg.TimeWindowPartitionsDefinition):
+        return Partition(period)
+    # Without a zone, as database IO managers write the window's bounds when they delete.
+    return Partition(
+        period, layout.partitions_def.time_window_for_partition_key(period).start.replace(tzinfo=None)
+    )
+
+
+def _job_id(context: dg.AssetExecutionContext) -> str:
     """A backfill, or a run with its automatic retries. A re-execution by hand is a new job."""
     run = context.run
     while "dagster/retry_number" in run.tags and "dagster/parent_run_id" in run.tags:
@@ -49,18 +78,16 @@ def job_id(context: dg.AssetExecutionContext) -> str:
 def named_partitions(context: dg.AssetExecutionContext, layout: Layout) -> list[str]:
     if context.has_partition_key or context.has_partition_key_range:
         return list(context.partition_keys)
-    if layout.periods is not None:
-        raise dg.Failure("This batch has time partitions, so a run must name one.", allow_retries=False)
+    if layout.partitions_def is not None:
+        raise dg.Failure("This batch has partitions, so a run must name one.", allow_retries=False)
     return []
 
 
 def period_of(context: dg.AssetExecutionContext, layout: Layout) -> str:
-    """For the plan and the gate, which take one time partition a run."""
-    if layout.periods is None:
+    """For the plan and the gate, which take one of the batch's partitions a run."""
+    if layout.partitions_def is None:
         return ""
     period, *others = named_partitions(context, layout)
     if others:
-        raise dg.Failure(
-            "Each time partition needs a run of its own. Launch a backfill.", allow_retries=False
-        )
+        raise dg.Failure("Each partition needs a run of its own. Launch a backfill.", allow_retries=False)
     return period

@@ -6,92 +6,81 @@ import dagster as dg
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout, path_of_period
-from perf_dagster.assets.steps import previews
-from perf_dagster.assets.steps.context import job_id, open_batch, period_of
-from perf_dagster.engine.batch import Batch
-from perf_dagster.engine.planning.planner import PlanReport, make_plan
-from perf_dagster.engine.planning.resume import Repairs, Why
-from perf_dagster.records import BatchError
-from perf_dagster.store.submissions import Wish
+from perf_dagster.assets.steps.context import open_job, period_of
+from perf_dagster.assets.steps.sink import AssetSink
+from perf_dagster.engine.errors import GuardError
+from perf_dagster.engine.job import Job
+from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.planning.planner import PlanReport
+from perf_dagster.engine.planning.rebuy import explain_rebuy
+from perf_dagster.engine.planning.resume import Why
+from perf_dagster.results.amounts import counted
 
 ALWAYS_SHOWN = (Why.NEW_ROW, Why.CHANGED_ROW, Why.CHANGED_DEFINITION)
 
 
 def run_plan(context: dg.AssetExecutionContext, layout: Layout, loaded: object) -> dg.MaterializeResult[Any]:
-    config = context.op_execution_context.op_config
     period = period_of(context, layout)
-    source = loaded if layout.source.path is None else path_of_period(layout.source.path, period)
-    with open_batch(context, layout, period) as batch:
-        if not config["accept_new_store"]:
-            _check_store(context, layout, batch)
-        if period and _inserts_by_position(context, layout) and not layout.definition.partition_column:
-            raise BatchError(
-                "A database IO manager replaces a time partition's rows by a column, and the result has "
-                'none. Set partition_column, as in partition_column="day". Nothing was sent.'
+    with open_job(context, layout, period) as job:
+        options = PlanOptions(**context.op_execution_context.op_config)
+        source = loaded if layout.source.path is None else path_of_period(layout.source.path, period)
+        if not options.accept_new_store:
+            _check_store(context, layout, job)
+        report = job.plan(source, options, AssetSink(context, layout, period))
+        context.log.info(_summary(report))
+        if rebuy := report.plan.summary.rebuy:
+            context.log.warning(
+                f"{explain_rebuy(report.plan, rebuy)} A sample of buckets can run, but a job that would buy "
+                "them all again stops, unless the plan is run with accept_rebuy: true."
             )
-
-        def check_columns(columns: list[str]) -> None:
-            if config["accept_new_columns"]:
-                batch.stored.set_result_columns(columns)
-            elif _inserts_by_position(context, layout):
-                _check_columns(batch.stored.result_columns(), columns)
-
-        for wish in Wish:
-            if config[f"{wish}_provider_batches"]:
-                batch.stored.submissions.wish(wish)
-        repairs = Repairs(config["retry_quarantined"], config["redo"])
-        report = make_plan(batch, source, job_id(context), repairs, check_columns)
-        cost = report.estimate.cost_usd
-        claimed = f"{report.in_flight:,} claimed by an earlier run, " if report.in_flight else ""
-        context.log.info(
-            f"{report.rows:,} rows: {report.reused:,} already answered, {claimed}{report.to_send:,} to send"
-            + ("." if cost is None else f", for about ${cost:,.4f}.")
-        )
-        return dg.MaterializeResult(metadata=_metadata(report, batch))
+        return dg.MaterializeResult(metadata=_metadata(report, job))
 
 
-def _check_store(context: dg.AssetExecutionContext, layout: Layout, batch: Batch) -> None:
+def _check_store(context: dg.AssetExecutionContext, layout: Layout, job: Job) -> None:
     event = context.instance.get_latest_materialization_event(layout.plan_key)
     last = event.asset_materialization.metadata if event and event.asset_materialization else {}
-    if "store_id" in last and last["store_id"].value != batch.store.id:
-        raise BatchError(
-            f"The store at {batch.store.db.name} is not the one that this batch last used, so its answers "
+    if "store_id" in last and last["store_id"].value != job.store.id:
+        raise GuardError(
+            f"The store at {job.store.db.name} is not the one that this batch last used, so its answers "
             "may all be bought again. Is the disk new, or the working directory another? Point store_url "
-            "at the old store, or run the plan with accept_new_store: true."
+            "at the old store, or run with accept_new_store: true."
         )
 
 
-def _inserts_by_position(context: dg.AssetExecutionContext, layout: Layout) -> bool:
-    """Assumed of every IO manager that is not known to replace a whole file or object."""
-    manager = getattr(context.resources, layout.io_manager_key)
-    return layout.destination is None and not isinstance(manager, dg.UPathIOManager | dg.InMemoryIOManager)
+def _summary(report: PlanReport) -> str:
+    claimed = f"{report.in_flight:,} being sent by another run, " if report.in_flight else ""
+    cost = f" Estimated cost: {report.estimate}." if report.estimate.cost_usd else ""
+    rows = counted(report.plan.rows, "row")
+    return f"{rows}: {report.reused:,} already answered, {claimed}{report.to_send:,} to send.{cost}"
 
 
-def _check_columns(before: list[str] | None, now: list[str]) -> None:
-    if before is not None and before != now:
-        raise BatchError(
-            f"The result's columns would change from {before} to {now}. A database IO manager deletes the "
-            "old rows and inserts by position, so that could empty or scramble the table. Drop or alter "
-            "the table, then run the plan with accept_new_columns: true."
-        )
-
-
-def _metadata(report: PlanReport, batch: Batch) -> dict[str, Any]:
-    rare = {"duplicates": report.duplicates, "unusable_rows": report.unusable}
+def _metadata(report: PlanReport, job: Job) -> dict[str, Any]:
+    rebuy = report.plan.summary.rebuy
+    rare = {
+        "kept": report.kept,
+        "duplicates": report.duplicates,
+        "unusable_rows": report.unusable,
+        "to_buy_again": sum(rebuy.rows_by_bucket) if rebuy else 0,
+    }
     metadata: dict[str, Any] = {
-        "rows": report.rows,
+        "rows": report.plan.rows,
         "reused": report.reused,
         "in_flight": report.in_flight,
         "to_send": report.to_send,
         **{why.value: report.why[why] for why in Why if why in ALWAYS_SHOWN or report.why[why]},
         **{name: count for name, count in rare.items() if count},
-        "estimated_cost_usd": previews.dollars(report.estimate.cost_usd),
+        "estimated_cost_usd": report.estimate.cost_usd,
+        "estimated_cost_low_usd": report.estimate.low_usd,
+        "estimated_cost_high_usd": report.estimate.high_usd,
         "estimate_basis": report.estimate.basis,
-        "model": batch.model,
-        "endpoint": batch.provider.endpoint.label,
+        "model": job.bound.model,
+        "endpoint": job.bound.provider.endpoint.label,
         "plan_id": report.plan.digest,
-        "store_id": batch.store.id,
+        "store_id": job.store.id,
+        "deployment": job.plans.deployment or "temporary",
     }
-    if report.example_request is not None:
+    if report.definition_diff:
+        metadata["definition_diff"] = dg.MetadataValue.md(markdown.block(report.definition_diff, "diff"))
+    if report.example_request is not None and job.definition.previews:
         metadata["example_request"] = dg.MetadataValue.md(markdown.block(report.example_request, "json"))
     return metadata

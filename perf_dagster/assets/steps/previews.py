@@ -1,7 +1,8 @@
-"""Metadata that shows a table in Dagster's UI."""
+"""Metadata that shows a table in Dagster's UI. With `previews=False`, none of it holds a row's text."""
 
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dagster as dg
@@ -9,9 +10,11 @@ import pyarrow as pa
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout
+from perf_dagster.engine.judging.buckets import SAMPLE_ROWS, BucketOutcomes, first_rows
+from perf_dagster.engine.judging.judgement import Judgement
+from perf_dagster.inputs import to_frame
 from perf_dagster.results.overview import FailureGroup
 
-PREVIEW_ROWS = 10
 LABELS_SHOWN = 30
 MESSAGE_CHARS = 500
 
@@ -21,20 +24,123 @@ _OUR_COLUMNS = {
     "_input_tokens": "Input tokens billed for this row.",
     "_output_tokens": "Output tokens billed for this row.",
     "_cost_usd": "What this row's answer cost. Null if the price is unknown.",
+    "_definition": "Stands for the prompt, model and output that gave this row's answer.",
 }
 
 
-def dollars(usd: float | None) -> float | None:
-    """Without the noise that adding floats leaves in the last digits."""
-    return None if usd is None else float(f"{usd:.10g}")
+class Previews:
+    def __init__(self, layout: Layout, period: str) -> None:
+        self._layout = layout
+        self._shows_rows = layout.definition.previews
+        batch = shlex.join([layout.definition.stored_name, *(["--partition", period] if period else [])])
+        self._all_answers = f"perf-dagster export {batch} answers.csv"
+        self._all_failures = f"perf-dagster failures {batch} -o failures.csv"
+
+    def of_bucket(self, bucket: BucketOutcomes) -> dict[str, Any]:
+        after_the_gate = f"After the gate, {markdown.code(self._all_failures)} writes them all."
+        return self._rows(
+            "answers", bucket.answers, bucket.answered, _writes_all(f"{self._all_answers} --latest")
+        ) | (self._rows("failures", bucket.failures, bucket.failed, after_the_gate))
+
+    def of_result(self, judgement: Judgement, schema: pa.Schema) -> dict[str, Any]:
+        verdict, tables = judgement.verdict, judgement.tables
+        metadata = _shape(schema, verdict.ok) | {
+            "cost_usd": verdict.cost_usd,
+            "total_cost_usd": verdict.total_cost_usd,
+        }
+        shown = tables.source.with_inputs(_first(tables.answers()))
+        metadata |= self._rows("preview", shown, verdict.ok, _writes_all(self._all_answers))
+        for name, counts in judgement.census.overview.labels.items():
+            if counts:
+                metadata[f"{name}_distribution"] = _distribution(counts)
+        if lineage := self._lineage(schema):
+            metadata["dagster/column_lineage"] = lineage
+        return metadata
+
+    def of_failures(self, judgement: Judgement, schema: pa.Schema) -> dict[str, Any]:
+        tables, failed = judgement.tables, judgement.verdict.failed
+        shown = tables.source.with_inputs(_first(tables.failed_rows())) if failed else schema.empty_table()
+        return _shape(schema, failed) | self._rows("preview", shown, failed, _writes_all(self._all_failures))
+
+    def failures_by_cause(self, judgement: Judgement) -> dict[str, Any]:
+        sections = [self._cause(group, judgement) for group in judgement.census.overview.failures]
+        if not sections:
+            return {}
+        return {
+            "failures_by_cause": dg.MetadataValue.md(
+                "\n\n".join([*sections, _writes_all(self._all_failures)])
+            )
+        }
+
+    def _cause(self, group: FailureGroup, judgement: Judgement) -> str:
+        lines = [
+            f"**{group.rows:,} {group.outcome}: {markdown.text(group.cause)}**",
+            markdown.text(group.remedy, MESSAGE_CHARS),
+        ]
+        if self._shows_rows:
+            inputs = judgement.tables.source.inputs_at(pa.chunked_array([group.positions]))
+            table = inputs.append_column("message", [[message for _, message in group.examples]])
+            lines += [
+                _table(table, MESSAGE_CHARS),
+                f"{len(table)} of {group.rows:,} shown." * (len(table) < group.rows),
+            ]
+        return "\n\n".join(filter(None, lines))
+
+    def _rows(self, name: str, shown: pa.Table, total: int, way_to_all: str) -> dict[str, Any]:
+        if not (self._shows_rows and len(shown)):
+            return {}
+        rest = f"{len(shown)} of {total:,} shown. {way_to_all}\n\n" if len(shown) < total else ""
+        return {name: dg.MetadataValue.md(rest + _table(shown))}
+
+    def _lineage(self, schema: pa.Schema) -> dg.TableColumnLineage | None:
+        source, definition = self._layout.source.key, self._layout.definition
+        if source is None:
+            return None
+        prompt_columns = definition.rows.prompt_columns or ()
+        carried = schema.names[: schema.names.index(definition.output.fields[0].name)]
+        made_from: dict[str, Sequence[str]] = {name: [name] for name in carried}
+        made_from |= {field.name: prompt_columns for field in definition.output.fields}
+        if "_key" in made_from:
+            made_from["_key"] = prompt_columns
+        return dg.TableColumnLineage(
+            {
+                name: [dg.TableColumnDep(source, each) for each in columns]
+                for name, columns in made_from.items()
+            }
+        )
 
 
-def rows(table: pa.Table) -> dg.MetadataValue[Any]:
-    cells = [list(row.values()) for row in table.slice(0, PREVIEW_ROWS).to_pylist()]
-    return dg.MetadataValue.md(markdown.table(table.column_names, cells))
+def _first(chunks: Iterable[pa.Table]) -> pa.Table:
+    found = []
+    for chunk in chunks:
+        found.append(first_rows(chunk))
+        if sum(map(len, found)) >= SAMPLE_ROWS:
+            break
+    return first_rows(*found)
 
 
-def distribution(counts: Counter[Any]) -> dg.MetadataValue[Any]:
+def _writes_all(command: str) -> str:
+    return f"{markdown.code(command)} writes them all."
+
+
+def _table(table: pa.Table, limit: int = markdown.CELL_CHARS) -> str:
+    # One column at a time, as an input may have the name of an output field.
+    frames = (to_frame(table.select([index])).iloc[:, 0] for index in range(table.num_columns))
+    columns = [series.astype(object).where(series.notna(), None).tolist() for series in frames]
+    return markdown.table(table.column_names, zip(*columns, strict=True), limit)
+
+
+def _shape(schema: pa.Schema, rows: int) -> dict[str, Any]:
+    columns = [
+        dg.TableColumn(
+            field.name, str(field.type).replace("large_string", "string"), _OUR_COLUMNS.get(field.name)
+        )
+        for field in schema
+    ]
+    return {"dagster/row_count": rows, "dagster/column_schema": dg.TableSchema(columns)}
+
+
+def _distribution(counts: Counter[Any]) -> dg.MetadataValue[Any]:
     total = counts.total()
     lines = [
         ("(null)" if label is None else label, f"{count:,}", f"{count / total:.1%}")
@@ -43,41 +149,3 @@ def distribution(counts: Counter[Any]) -> dg.MetadataValue[Any]:
     if rest := sum(count for _, count in counts.most_common()[LABELS_SHOWN:]):
         lines.append((f"({len(counts) - LABELS_SHOWN} others)", f"{rest:,}", f"{rest / total:.1%}"))
     return dg.MetadataValue.md(markdown.table(("value", "rows", "share"), lines))
-
-
-def failures(groups: Sequence[FailureGroup]) -> dg.MetadataValue[Any]:
-    sections = [
-        f"**{group.rows:,} {group.outcome}: {markdown.text(group.cause)}**\n\n"
-        f"{markdown.text(group.remedy, MESSAGE_CHARS)}\n\n"
-        f"{markdown.table(('key', 'message'), group.examples, MESSAGE_CHARS)}"
-        for group in groups
-    ]
-    return dg.MetadataValue.md("\n\n".join(sections))
-
-
-def column_schema(schema: pa.Schema) -> dg.TableSchema:
-    return dg.TableSchema(
-        [
-            dg.TableColumn(
-                field.name, str(field.type).replace("large_string", "string"), _OUR_COLUMNS.get(field.name)
-            )
-            for field in schema
-        ]
-    )
-
-
-def lineage(layout: Layout, carried: Sequence[str]) -> dg.TableColumnLineage | None:
-    source, definition = layout.source.key, layout.definition
-    if source is None:
-        return None
-    prompt_columns = definition.rows.prompt_columns or ()
-    made_from: dict[str, Sequence[str]] = {name: [name] for name in carried}
-    made_from |= {field.name: prompt_columns for field in definition.output.fields}
-    if "_key" in made_from:
-        made_from["_key"] = prompt_columns
-    return dg.TableColumnLineage(
-        {
-            name: [dg.TableColumnDep(source, column) for column in columns]
-            for name, columns in made_from.items()
-        }
-    )

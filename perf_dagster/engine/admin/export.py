@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from perf_dagster.engine.admin.lookup import last_verdict
 from perf_dagster.engine.admin.stand_in import output_of
 from perf_dagster.engine.spill import Spill
 from perf_dagster.records import BatchError
@@ -34,8 +33,8 @@ class Export:
                 f"{batch.name} has not been published. To export the answers that it has so far, which "
                 "its check has not passed, add --latest."
             )
-        verdict = last_verdict(batch, period, on_plan=plan.id)
-        if not latest and (verdict is None or verdict.held):
+        verdict = batch.plans(period).last_verdict(on_plan=plan.id)
+        if not latest and (verdict is None or verdict.verdict.held):
             raise BatchError(
                 f"The published plan has been run again and not passed, {_NOT_REBUILT} {_WAY_OUT}"
             )

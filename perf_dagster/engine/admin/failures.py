@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from perf_dagster.engine.admin.lookup import last_verdict
 from perf_dagster.inputs import to_frame
 from perf_dagster.records import BatchError
 from perf_dagster.results.outputs import TextOutput
@@ -15,7 +14,7 @@ from perf_dagster.store.plan_contents import PartKind
 
 class LastFailures:
     def __init__(self, batch: StoredBatch, period: str) -> None:
-        plans, verdict = batch.plans(period), last_verdict(batch, period)
+        plans, verdict = batch.plans(period), batch.plans(period).last_verdict()
         plan = next((plan for plan in plans.all() if verdict and plan.id == verdict.plan), None)
         if verdict is None or plan is None:
             raise BatchError(f"{batch.name} has no verdict yet. Materialize it first.")
@@ -30,5 +29,5 @@ class LastFailures:
         overview = Overview(TextOutput())
         for chunk in self.chunks():
             keys = to_frame(chunk.select(self._key_columns)).itertuples(index=False)
-            overview.add_failures([", ".join(map(str, key)) for key in keys], chunk)
+            overview.add_failures([", ".join(map(str, key)) for key in keys], range(len(chunk)), chunk)
         return overview.failures

@@ -2,29 +2,17 @@
 
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from perf_dagster.policy import CommitMode
 from perf_dagster.records import BatchError
 from perf_dagster.store import Store, StoredBatch
 from perf_dagster.store.database import Database
-from perf_dagster.store.schema import identity, jobs
+from perf_dagster.store.schema import identity
 from perf_dagster.store.store import CONNECT_PATIENCE_S
 
 NAMES_SHOWN = 10
 _WAY_OUT = "Run this where Dagster runs, or give --store-url."
-
-
-class Verdict(NamedTuple):
-    plan: str
-    at: float
-    text: str
-
-    @property
-    def held(self) -> bool:
-        return self.text.startswith(CommitMode.HOLD)
 
 
 def open_store(url: str) -> Store:
@@ -61,16 +49,6 @@ def find_period(batch: StoredBatch, asked: str | None) -> str:
     if periods == [""]:
         raise BatchError(f"{batch.name} has no time partitions. Leave out --partition.")
     raise BatchError(f"Give --partition one of the time partitions of {batch.name}: {_some(periods[::-1])}.")
-
-
-def last_verdict(batch: StoredBatch, period: str, *, on_plan: str | None = None) -> Verdict | None:
-    query = sa.select(jobs.c.plan, jobs.c.active_at, jobs.c.verdict).where(
-        jobs.c.batch == batch.id, jobs.c.period == period, jobs.c.verdict.is_not(None)
-    )
-    if on_plan is not None:
-        query = query.where(jobs.c.plan == on_plan)
-    rows = batch.db.rows(query.order_by(jobs.c.active_at.desc()).limit(1))
-    return Verdict(*rows[0]) if rows else None
 
 
 def _some(names: list[str]) -> str:

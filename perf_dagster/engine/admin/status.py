@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from perf_dagster.engine.admin.lookup import Verdict, last_verdict
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.plan_contents import PartKind, PlanContents
+from perf_dagster.store.plans import PastVerdict
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class PeriodStatus:
     answered: int  # rows with a stored reply, usable or not
     is_published: bool
     an_earlier_plan_is_published: bool
-    verdict: Verdict | None
+    verdict: PastVerdict | None
 
 
 def period_statuses(batch: StoredBatch) -> Iterator[PeriodStatus]:
@@ -30,7 +30,7 @@ def period_statuses(batch: StoredBatch) -> Iterator[PeriodStatus]:
             answered=_answered(batch, plans.contents(newest)),
             is_published=newest.published,
             an_earlier_plan_is_published=any(plan.published for plan in earlier),
-            verdict=last_verdict(batch, period),
+            verdict=batch.plans(period).last_verdict(),
         )
 
 

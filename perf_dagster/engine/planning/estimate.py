@@ -3,30 +3,46 @@
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.planning.reply_size import reply_tokens
 from perf_dagster.engine.planning.requests import RequestWriter
 from perf_dagster.records import Usage
-from perf_dagster.store.answers import SHARDS
+from perf_dagster.results.amounts import dollars, plain_number
+from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.store.answers import SHARDS, Answers
 
 SAMPLE_ROWS = 2_000
-# Guesses for a batch with no history.
-BYTES_PER_TOKEN = 4
-TOKENS_PER_FILE = 1_500
-OUTPUT_TOKENS = 200
+STANDARD_ERRORS = 3  # on each side of a sample's mean
+# With no history, each guess is a low, a likely and a high one.
+TOKENS_PER_BYTE = np.array([1 / 6, 1 / 4, 1 / 2])
+TOKENS_PER_FILE = np.array([85, 1_500, 6_000])
+SCHEMA_SHARE_BILLED = np.array([0, 1, 1])  # local servers do not put the schema in the prompt
+JSON_BYTES = 30  # around the text of a prompt, as it is stored
+
+_Range = npt.NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    cost_usd: float | None  # None when the model's price is unknown
     basis: str
+    low_usd: float | None = None  # all three are None when the model's price is unknown
+    cost_usd: float | None = None
+    high_usd: float | None = None
+
+    def __str__(self) -> str:
+        low, high = dollars(self.low_usd), dollars(self.high_usd)
+        return f"{low if low == high else f'{low} to {high}'}, by {self.basis}"
 
 
 class Estimator:
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+    def __init__(self, bound: BoundDefinition, answers: Answers, reader: OutcomeReader) -> None:
+        self._bound = bound
+        self._answers = answers
+        self._reader = reader
         self._sizes: dict[bytes, int] = {}
 
     def sample(self, rows: pa.Table, answered: set[bytes]) -> None:
@@ -36,64 +52,61 @@ class Estimator:
             self._sizes.update([(id, size) for id, size in sizes if id in answered][:SAMPLE_ROWS])
 
     def estimate(self, requests: RequestWriter) -> Estimate:
-        batch = self._batch
+        bound = self._bound
         if not requests.rows:
-            return Estimate(0.0, "nothing to send")
-        pricer = batch.pricer(batch.model, batch.by_batch_api)
+            return Estimate("nothing to send", 0.0, 0.0, 0.0)
+        pricer = bound.pricer(bound.model, bound.by_batch_api)
         if not pricer.known:
-            return Estimate(None, f"no price is known for {batch.model}: set `prices` on the provider")
+            return Estimate(f"no price is known for {bound.model}: set `prices` on the provider")
         size = requests.prompt_bytes / requests.rows
-        usage, basis = self._from_this_plan(size) or self._guess(size, requests.files / requests.rows)
-        cost = pricer.cost(usage)
-        return Estimate(None if cost is None else cost * requests.rows, basis)
+        tokens, basis = self._from_this_plan(size) or self._guess(size, requests.files / requests.rows)
+        # Fractions are kept: rounding a mean of 2.4 tokens would be off by a sixth.
+        costs = [pricer.cost(Usage(*each)) for each in np.transpose(tokens).tolist()]
+        return Estimate(basis, *(cost and float(plain_number(cost * requests.rows, 4)) for cost in costs))
 
-    def _from_this_plan(self, mean_size: float) -> tuple[Usage, str] | None:
-        stored = self._batch.stored.answers.find(list(self._sizes), "origin", "reply")
-        replies = {id: self._batch.reader.reply(origin, raw) for id, origin, raw in stored.values()}
+    def _usage(self, origin: int, raw: bytes) -> Usage | None:
+        return self._reader.reply(origin, raw).usage if self._reader.can_read(origin) else None
+
+    def _from_this_plan(self, mean_size: float) -> tuple[list[_Range], str] | None:
+        stored = self._answers.find(list(self._sizes), "origin", "reply")
         samples = [
             (self._sizes[id], usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
-            for id, reply in replies.items()
-            if (usage := reply.usage)
+            for id, origin, raw in stored.values()
+            if (usage := self._usage(origin, raw))
         ]
         if not samples:
             return None
         sizes, inputs, outputs, cached = np.array(samples, float).T
         # The rows to send may be longer or shorter than the sample.
-        slope = np.cov(sizes, inputs, bias=True)[0, 1] / sizes.var() if sizes.var() else 1 / BYTES_PER_TOKEN
-        tokens = max(1.0, inputs.mean() + np.clip(slope, 0, 1) * (mean_size - sizes.mean()))
-        usage = _mean_usage(tokens, outputs.mean(), min(tokens, cached.mean()))
-        return usage, f"the usage of {len(samples):,} answered rows"
+        slope = np.cov(sizes, inputs, bias=True)[0, 1] / sizes.var() if sizes.var() else TOKENS_PER_BYTE[1]
+        tokens = np.maximum(1, _mean(inputs + np.clip(slope, 0, 1) * (mean_size - sizes)))
+        basis = f"the usage of {len(samples):,} answered rows"
+        return [tokens, _mean(outputs), np.minimum(tokens, cached.mean())], basis
 
-    def _guess(self, mean_size: float, mean_files: float) -> tuple[Usage, str]:
-        batch = self._batch
-        shared = len(batch.definition.system or "") + len(str(batch.definition.schema or ""))
-        tokens = (mean_size + shared) / BYTES_PER_TOKEN + mean_files * TOKENS_PER_FILE
-        cap = batch.builder.output_cap
-        outputs = self._past_output_tokens()
-        if outputs:
-            output, basis = (
-                float(np.mean(outputs)),
-                f"the prompts' sizes and {len(outputs):,} earlier replies",
-            )
+    def _guess(self, mean_size: float, mean_files: float) -> tuple[list[_Range], str]:
+        definition, cap = self._bound.definition, self._bound.builder.output_cap
+        text = max(1, mean_size - JSON_BYTES) + len(definition.system or "")
+        schema = len(str(definition.schema or "")) * SCHEMA_SHARE_BILLED
+        inputs = (text + schema + [0, 0, JSON_BYTES]) * TOKENS_PER_BYTE + mean_files * TOKENS_PER_FILE
+        if past := self._past_output_tokens():
+            outputs = np.mean(past) * np.array([0.5, 1, 2])  # they answered other requests
+            basis = f"the prompts' sizes and {len(past):,} earlier replies"
         else:
-            output, basis = (
-                OUTPUT_TOKENS,
-                "the prompts' sizes and a guess: run a few buckets for a better one",
-            )
-        return _mean_usage(tokens, output if cap is None else min(output, cap), 0), basis
+            outputs = reply_tokens(definition.schema)
+            basis = "a guess at the replies' length, without reasoning: run a few buckets for a better one"
+        return [inputs, outputs if cap is None else np.minimum(outputs, cap)], basis
 
     def _past_output_tokens(self) -> list[int]:
-        batch = self._batch
         found: list[int] = []
-        for shard in range(SHARDS if batch.stored.answers.origins() else 0):
-            for _, origin, raw in batch.stored.answers.in_shard(shard, "origin", "reply", limit=SAMPLE_ROWS):
-                if usage := batch.reader.reply(origin, raw).usage:
+        for shard in range(SHARDS if self._answers.origins() else 0):
+            for _, origin, raw in self._answers.in_shard(shard, "origin", "reply", limit=SAMPLE_ROWS):
+                if usage := self._usage(origin, raw):
                     found.append(usage.output_tokens)
             if len(found) >= SAMPLE_ROWS:
                 break
         return found
 
 
-def _mean_usage(input_tokens: float, output_tokens: float, cached: float) -> Usage:
-    """Fractions are kept: rounding a mean of 2.4 tokens would be off by a sixth."""
-    return Usage(float(input_tokens), float(output_tokens), float(cached))  # type: ignore[arg-type]
+def _mean(sample: _Range) -> _Range:
+    margin = STANDARD_ERRORS * sample.std() / np.sqrt(len(sample))
+    return np.asarray(np.maximum(0, sample.mean() + np.array([-margin, 0, margin])))

@@ -1,4 +1,4 @@
-"""Makes a plan."""
+"""Makes a plan: reads the source once, and works out which requests are still to be sent."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,28 +8,35 @@ from datetime import timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.planning.changes import definition_diff, describe, keep_samples, last_description
+from perf_dagster.engine.planning.duplicates import GROUP_BYTES, GROUP_ROWS, Duplicates
 from perf_dagster.engine.planning.estimate import Estimate, Estimator
+from perf_dagster.engine.planning.keep import OlderAnswers, check_new_fields
+from perf_dagster.engine.planning.rebuy import RebuyCounter
 from perf_dagster.engine.planning.requests import RequestWriter, render_example
-from perf_dagster.engine.planning.resume import Repairs, Resumption, Why
+from perf_dagster.engine.planning.resume import Resumption, Why
 from perf_dagster.engine.planning.scan import scan_source
-from perf_dagster.engine.planning.twins import GROUP_BYTES, GROUP_ROWS, Twins
+from perf_dagster.engine.published import PublishedRows
 from perf_dagster.engine.spill import Spill
 from perf_dagster.policy import required_window_ms
 from perf_dagster.records import BatchError
-from perf_dagster.store import leases
-from perf_dagster.store.plan_contents import PartKind
-from perf_dagster.store.plans import Plan, PlanSummary
+from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.results.tables import Schemas
+from perf_dagster.store import StoredBatch, leases
+from perf_dagster.store.plan_contents import PartKind, PlanContents
+from perf_dagster.store.plans import Plan, Plans, PlanSummary
 
-ROW_COLUMNS = ["id", "revision", "bucket", "key", "position", "cause", "message"]
+ROW_COLUMNS = ["id", "revision", "bucket", "key", "position", "cause", "message", "inputs", "older_id"]
 EXAMPLES = 5
 
 
 @dataclass(frozen=True)
 class PlanReport:
     plan: Plan
-    rows: int
     reused: int
+    kept: int  # those of them that answer an older request
     in_flight: int
     to_send: int
     duplicates: int
@@ -37,89 +44,160 @@ class PlanReport:
     why: Counter[Why]
     estimate: Estimate
     example_request: str | None
+    definition_diff: str
 
 
-def make_plan(
-    batch: Batch, source: object, job: str, repairs: Repairs, check_columns: Callable[[list[str]], None]
-) -> PlanReport:
-    batch.check_can_send()
-    _check_window(batch)
-    for earlier in batch.plans.all():
-        batch.plans.contents(earlier).copy_to_duplicates()
+class Planner:
+    """For one plan."""
 
-    with batch.plans.draft() as draft, Spill() as by_shard:
-        scan = scan_source(batch, source, draft, by_shard)
-        check_columns(scan.result_columns)
-        resumption = Resumption(batch, repairs)
-        estimator = Estimator(batch)
-        requests = RequestWriter(batch, draft)
-        twins = Twins(batch, draft, resumption)
-        example = None
-
-        def unanswered() -> Iterator[pa.Table]:
-            nonlocal example
-            for shards, rows in by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES):
-                _check_keys_are_unique(batch, rows)
-                found = resumption.sort(rows.sort_by("id"))
-                draft.add(PartKind.ROWS, [(shards, found.rows.select(ROW_COLUMNS))])
-                estimator.sample(found.rows, found.reused_ids)
-                example = example or render_example(batch, found.rows)
-                if found.unanswered:
-                    yield found.rows.take(found.unanswered)
-
-        for rows in twins.leave_out(unanswered()) if batch.definition.dedupe else unanswered():
-            requests.write(rows)
-        if resumption.redo_not_found:
-            keys = ", ".join(map(repr, list(resumption.redo_not_found.values())[:EXAMPLES]))
-            raise BatchError(f"`redo` names keys that the source does not have: {keys}. Nothing was sent.")
-        draft.copy_to_duplicates()
-
-        output = batch.definition.output
-        plan = batch.plans.record(
-            draft,
-            job,
-            digest=scan.digest,
-            replacements=resumption.replacements.hexdigest(),
-            definition=batch.definition_hash,
-            summary=PlanSummary(
-                list(batch.definition.rows.key_columns),
-                scan.result_columns,
-                scan.rows_by_bucket.tolist(),
-                output.column_schema,
-                output.embeds,
-            ),
+    def __init__(
+        self,
+        bound: BoundDefinition,
+        stored: StoredBatch,
+        plans: Plans,
+        reader: OutcomeReader,
+        options: PlanOptions,
+    ) -> None:
+        self._bound = bound
+        self._definition = bound.definition
+        self._stored = stored
+        self._plans = plans
+        self._options = options
+        self._baseline = PublishedRows(plans, plans.baseline())
+        self._resumption = Resumption(bound, stored, reader, options, plans.being_sent())
+        self._older = OlderAnswers(
+            stored.answers, reader, self._resumption, self._baseline, bound.definition_hash
         )
-    return PlanReport(
-        plan=plan,
-        rows=scan.rows,
-        reused=resumption.reused,
-        in_flight=resumption.in_flight,
-        to_send=max(0, requests.rows - resumption.in_flight),
-        duplicates=twins.count,
-        unusable=scan.unusable,
-        why=resumption.why,
-        estimate=estimator.estimate(requests),
-        example_request=example,
-    )
+        self._estimator = Estimator(bound, stored.answers, reader)
+        self._rebuy = RebuyCounter(stored, plans.batch_state, bound.definition_hash, bound.definition.buckets)
+        self._example: str | None = None
+
+    def plan(self, source: object, job: str, schemas_for: Callable[[pa.Schema], Schemas]) -> PlanReport:
+        """`schemas_for` gives the two tables' schemas for the carried columns, or refuses them."""
+        self._check_definition()
+        for earlier in self._plans.all():
+            self._plans.contents(earlier).copy_to_duplicates()
+        columns: list[str] = []
+
+        with self._plans.draft() as draft, Spill() as by_shard:
+            scan = scan_source(
+                self._bound,
+                source,
+                draft,
+                by_shard,
+                lambda carried: columns.extend(schemas_for(carried).result.names),
+            )
+            requests = RequestWriter(draft)
+            duplicates = Duplicates(self._stored.answers, draft, self._resumption)
+            unanswered = self._unanswered(draft, by_shard)
+            for rows in duplicates.leave_out(unanswered) if self._definition.dedupe else unanswered:
+                requests.write(rows)
+                self._rebuy.add(rows)
+            self._check_redo()
+            draft.copy_to_duplicates()
+
+            estimate, description = self._estimator.estimate(requests), describe(self._bound)
+            before = last_description(self._plans)
+            rebuy = None
+            if self._options.accept_rebuy:
+                self._rebuy.accept(scan.rows)
+            elif self._definition.on_change != "rebuy":
+                usd_per_row = estimate.cost_usd and estimate.cost_usd / requests.rows
+                rebuy = self._rebuy.count(
+                    scan.rows, usd_per_row, has_new_keys=self._has_new_keys(description)
+                )
+            output = self._definition.output
+            summary = PlanSummary(
+                key_columns=list(self._definition.rows.key_columns),
+                result_columns=columns,
+                rows_by_bucket=scan.rows_by_bucket.tolist(),
+                output_schema=output.column_schema,
+                embeds=output.embeds,
+                description=description,
+                unusable_buckets=sorted(scan.unusable_buckets),
+                rebuy=rebuy,
+            )
+            plan = self._plans.record(
+                draft,
+                job,
+                digest=scan.digest,
+                replacements=self._resumption.replacements.hexdigest() + self._older.digest.hexdigest(),
+                definition=self._bound.definition_hash,
+                summary=summary,
+            )
+        return PlanReport(
+            plan=plan,
+            reused=self._resumption.reused,
+            kept=self._older.kept,
+            in_flight=self._resumption.in_flight,
+            to_send=max(0, requests.rows - self._resumption.in_flight),
+            duplicates=duplicates.count,
+            unusable=scan.unusable,
+            why=self._resumption.why,
+            estimate=estimate,
+            example_request=self._example,
+            definition_diff=definition_diff(before, description),
+        )
+
+    def _unanswered(self, draft: PlanContents, by_shard: Spill) -> Iterator[pa.Table]:
+        """Record every row in the draft, and pass on those that need a request."""
+        if self._options.refresh:
+            self._older.choose_oldest(
+                self._options.refresh, by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)
+            )
+        for number, (shards, rows) in enumerate(by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)):
+            _check_keys_are_unique(self._definition.rows.key_columns, rows)
+            rows = rows.sort_by("id")
+            if number == 0:
+                keep_samples(draft, rows)
+            if self._definition.keeps_older_answers:
+                rows = self._older.apply(shards, rows)
+            found = self._resumption.sort(shards, rows)
+            recorded = found.rows.select([name for name in ROW_COLUMNS if name in found.rows.column_names])
+            draft.add(PartKind.ROWS, [(shards, recorded)])
+            self._estimator.sample(found.rows, found.reused_ids)
+            self._example = self._example or render_example(self._bound.builder, found.rows)
+            if len(found.unanswered):
+                yield found.unanswered
+
+    def _check_definition(self) -> None:
+        definition, baseline = self._definition, self._baseline.plan
+        self._bound.check_can_send()
+        if definition.window is not None:
+            _check_window(definition.window, definition.wait_budget, self._stored.longest_job_s())
+        if self._options.refresh and not definition.keeps_older_answers:
+            raise BatchError(
+                '`refresh` renews kept answers, so it needs on_change="keep". Use `redo` or `window`.'
+            )
+        if definition.keeps_older_answers and baseline is not None:
+            check_new_fields(baseline.summary.output_schema, definition.output.column_schema)
+
+    def _check_redo(self) -> None:
+        if unknown := list(self._resumption.redo_not_found.values()):
+            keys = ", ".join(map(repr, unknown[:EXAMPLES]))
+            raise BatchError(f"`redo` names keys that the source does not have: {keys}. Nothing was sent.")
+
+    def _has_new_keys(self, now: dict[str, str]) -> bool:
+        """Whether the same rows would have other keys than last time. Made keys follow the prompt."""
+        before = self._baseline.plan.summary.description if self._baseline.plan else {}
+        names = ["key"] if "key" in now else ["key", "prompt"]
+        changed = bool(before) and any(before.get(name) != now.get(name) for name in names)
+        return changed and not self._resumption.why[Why.CHANGED_DEFINITION]
 
 
-def _check_window(batch: Batch) -> None:
-    window, millisecond = batch.definition.window, timedelta(milliseconds=1)
-    if window is None:
-        return
-    longest_job = timedelta(seconds=round(batch.stored.longest_job_s()))
-    lease = timedelta(seconds=leases.LEASE_S)
-    parts = (longest_job, batch.definition.wait_budget, lease)
-    required = required_window_ms(*(part // millisecond for part in parts)) * millisecond
-    if window < required:
+def _check_window(window: timedelta, wait_budget: timedelta, longest_job_s: float) -> None:
+    longest_job, lease = timedelta(seconds=round(longest_job_s)), timedelta(seconds=leases.LEASE_S)
+    millisecond = timedelta(milliseconds=1)
+    required = required_window_ms(*(part // millisecond for part in (longest_job, wait_budget, lease)))
+    if window < required * millisecond:
         raise BatchError(
             f"window={window} is too short: a rerun could buy again what a job has just paid for. It must "
-            f"be at least {required}: the longest job so far ({longest_job}), plus wait_budget "
-            f"({batch.definition.wait_budget}), plus the lease ({lease})."
+            f"be at least {required * millisecond}: the longest job so far ({longest_job}), plus wait_budget "
+            f"({wait_budget}), plus the lease ({lease})."
         )
 
 
-def _check_keys_are_unique(batch: Batch, rows: pa.Table) -> None:
+def _check_keys_are_unique(key_columns: tuple[str, ...], rows: pa.Table) -> None:
     """Equal keys are in one shard, so they always meet."""
     if pc.count_distinct(rows["key"]).as_py() == len(rows):
         return
@@ -131,8 +209,7 @@ def _check_keys_are_unique(batch: Batch, rows: pa.Table) -> None:
         for key, found in positions.items()
         if len(found) > 1
     ]
-    columns = ", ".join(map(repr, batch.definition.rows.key_columns))
     raise BatchError(
-        f"The key {columns} must be unique, but some values are repeated: {'; '.join(repeats[:EXAMPLES])}. "
-        "Drop the repeated rows, add a column to `key`, or leave `key` out."
+        f"The key {', '.join(map(repr, key_columns))} must be unique, but some values are repeated: "
+        f"{'; '.join(repeats[:EXAMPLES])}. Drop the repeated rows, add a column to `key`, or leave `key` out."
     )

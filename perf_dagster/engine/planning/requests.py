@@ -6,12 +6,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from perf_dagster.engine.batch import Batch
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.spill import runs_of
 from perf_dagster.inputs import FileRef
 from perf_dagster.records import BatchError
 from perf_dagster.store.plan_contents import PartKind, PlanContents
+from perf_dagster.wire import RequestBuilder
 
 PART_ROWS = 1_000
 PART_BYTES = 2 * 2**20  # attached files included
@@ -20,11 +20,10 @@ _decode_files = msgspec.msgpack.Decoder(list[FileRef]).decode
 
 
 class RequestWriter:
-    def __init__(self, batch: Batch, draft: PlanContents) -> None:
+    def __init__(self, draft: PlanContents) -> None:
         self.rows = 0
         self.prompt_bytes = 0
         self.files = 0
-        self._batch = batch
         self._draft = draft
 
     def write(self, rows: pa.Table) -> None:
@@ -62,12 +61,12 @@ def _parts(requests: pa.Table, sizes: list[int]) -> Iterator[tuple[range, pa.Tab
         done += len(rows)
 
 
-def render_example(batch: Batch, rows: pa.Table) -> str | None:
+def render_example(builder: RequestBuilder, rows: pa.Table) -> str | None:
     """One of the rows' requests as it goes on the wire. Attached files are left empty."""
     for row in rows.filter(rows["prompt"].is_valid()).slice(0, 1).to_pylist():
         files = {file.sha256: b"" for file in _decode_files(row["files"])} if row["files"] else {}
         try:
-            return msgspec.json.format(batch.builder.body([row["prompt"]], files)).decode()
+            return msgspec.json.format(builder.body([row["prompt"]], files)).decode()
         except BatchError as error:
             return str(error)
     return None

@@ -10,12 +10,16 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.options import PlanOptions
 from perf_dagster.inputs import canonical_key
 from perf_dagster.policy import IdempotencyLookup, plan_resume
+from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import ROW_BYTES, SHARD_PREFIXES, answer_id
 from perf_dagster.store.database import pieces
 from perf_dagster.store.idempotency import DONE, FRESH, IN_FLIGHT
+from perf_dagster.store.plan_contents import PartKind, PlanContents
 
 
 class Why(StrEnum):
@@ -27,12 +31,7 @@ class Why(StrEnum):
     RAISED_CAP = "raised_output_cap"
     QUARANTINED = "retry_quarantined"
     REDO = "redo"
-
-
-@dataclass(frozen=True)
-class Repairs:
-    retry_quarantined: bool = False
-    redo: Sequence[object] = ()
+    REFRESH = "refresh"
 
 
 class _Item(Struct, gc=False):
@@ -41,8 +40,9 @@ class _Item(Struct, gc=False):
 
 @dataclass
 class Sorted:
-    rows: pa.Table  # with the `revision` that each row's answer must reach, and `why` it is to be sent
-    unanswered: list[int]
+    rows: pa.Table  # with the `revision` that each row's answer must reach
+    # Those with no such answer, with `why` (null if in flight) and the `earlier_origin` of a changed row.
+    unanswered: pa.Table
     reused_ids: set[bytes]
 
 
@@ -52,56 +52,83 @@ class _Snapshot(dict[bytes, IdempotencyLookup]):
 
 
 class Resumption:
-    def __init__(self, batch: Batch, repairs: Repairs) -> None:
+    def __init__(
+        self,
+        bound: BoundDefinition,
+        stored: StoredBatch,
+        reader: OutcomeReader,
+        options: PlanOptions,
+        being_sent: Sequence[PlanContents],
+    ) -> None:
         self.reused = 0
         self.in_flight = 0
         self.why: Counter[Why] = Counter()
         self.replacements = hashlib.sha256()
-        self.redo = {answer_id(key, b""): key for key in map(canonical_key, repairs.redo)}
+        self.redo = {answer_id(key, b""): key for key in map(canonical_key, options.redo)}
         self.redo_not_found = dict(self.redo)
-        self._batch = batch
-        self._answers = batch.stored.answers
+        self.refreshed: set[bytes] = set()
+        self._bound = bound
+        self._reader = reader
+        self._answers = stored.answers
         self._origins = self._answers.origins()
-        self._retry_quarantined = repairs.retry_quarantined
-        window = batch.definition.window
-        self._expiry = None if window is None else batch.stored.db.clock() - window.total_seconds()
+        self._retry_quarantined = options.retry_quarantined
+        window = bound.definition.window
+        self._expiry = None if window is None else stored.db.clock() - window.total_seconds()
         self._cap_was_raised = any(self._cap_is_above(origin.output_cap) for origin in self._origins.values())
-        self._claimed = batch.stored.claimed_scopes()
-        submissions = batch.stored.submissions
+        self._being_sent = being_sent
+        self._claimed = stored.claimed_scopes()
+        submissions = stored.submissions
         self.submitted = {row.id for submission in submissions.open() for row in submissions.rows(submission)}
 
-    def sort(self, rows: pa.Table) -> Sorted:
+    def sort(self, shards: range, rows: pa.Table) -> Sorted:
         all_ids: list[bytes] = rows["id"].to_pylist()
         ids = rows["id"].filter(rows["cause"].is_null()).to_pylist() if rows["prompt"].null_count else all_ids
         stored = self._answers.existing(ids) if self._origins else set()
         replaced = self._to_replace(all_ids, stored)
         stored -= replaced.keys()
-        snapshot = _Snapshot.fromkeys(stored, DONE)
-        if self._claimed or self.submitted:
-            busy = (id for id in ids if SHARD_PREFIXES[id[0]] in self._claimed or id in self.submitted)
-            snapshot.update({id: IN_FLIGHT for id in busy if id not in stored})
-        resume = plan_resume(map(_Item, ids), snapshot)  # type: ignore[arg-type]
+        in_flight = self._in_flight(shards).intersection(ids) - stored
+        snapshot = _Snapshot(dict.fromkeys(stored, DONE) | dict.fromkeys(in_flight, IN_FLIGHT))
+        resume = plan_resume(map(_Item, ids), snapshot)
         self.reused += resume.reused
         self.in_flight += resume.in_flight
-        reasons = self._explain([item.key for item in resume.todo], replaced)
+        reasons, earlier_origins = self._explain([item.key for item in resume.todo], replaced)
         self.why.update(reasons.values())
 
-        revisions = np.zeros(len(rows), np.int32)
         # Rows in flight keep their requests too: their sender may die.
-        wanted = set(ids) - stored
-        unanswered = [index for index, id in enumerate(all_ids) if id in wanted]
-        for index in unanswered if replaced else ():
-            if all_ids[index] in replaced:
-                revisions[index] = replaced[all_ids[index]][0]
-                self.replacements.update(all_ids[index] + revisions[index].tobytes())
+        indexes = [index for index, id in enumerate(all_ids) if id in reasons or id in in_flight]
+        wanted = [all_ids[index] for index in indexes]
+        revisions = np.zeros(len(rows), np.int32)
+        for index, id in zip(indexes, wanted, strict=True) if replaced else ():
+            if id in replaced:
+                revisions[index] = replaced[id][0]
+                self.replacements.update(id + revisions[index].tobytes())
         rows = rows.append_column("revision", pa.array(revisions))
-        rows = rows.append_column("why", pa.array(map(reasons.get, all_ids), pa.string()))
+        unanswered = (
+            (rows if len(indexes) == len(rows) else rows.take(pa.array(indexes, pa.int64())))
+            .append_column("why", pa.array(map(reasons.get, wanted), pa.string()))
+            .append_column("earlier_origin", pa.array(map(earlier_origins.get, wanted), pa.int64()))
+        )
         return Sorted(rows, unanswered, stored)
+
+    def _in_flight(self, shards: range) -> set[bytes]:
+        """The requests that are out in a provider's batch, or in shards that a live step has claimed."""
+        claimed = (range(shard, shard + 1) for shard in shards if SHARD_PREFIXES[shard] in self._claimed)
+        return self.submitted.union(
+            *(
+                requests["id"].to_pylist()
+                for shard in claimed
+                for plan in self._being_sent
+                for _, requests in plan.scan(PartKind.REQUESTS, shard)
+            )
+        )
 
     def discount(self, rows: pa.Table) -> None:
         """These unanswered rows turn out to need no request of their own."""
         self.in_flight -= rows["why"].null_count
         self.why.subtract(map(Why, rows["why"].drop_null().to_pylist()))
+
+    def has_expired(self, bought_at: float) -> bool:
+        return self._expiry is not None and bought_at <= self._expiry
 
     def is_reusable(self, origin: int, cut_off: bool, bought_at: float, reply: bytes | None = None) -> bool:
         return self._why_replace(origin, cut_off, bought_at, reply) is None
@@ -116,10 +143,11 @@ class Resumption:
         for id in named:
             self.redo_not_found.pop(id[:ROW_BYTES], None)
         any_may_go = self._expiry is not None or self._cap_was_raised or self._retry_quarantined
+        asked = dict.fromkeys(stored & self.refreshed, Why.REFRESH) | dict.fromkeys(stored & named, Why.REDO)
         replaced = {}
-        for piece in pieces(sorted(stored if any_may_go else stored & named)):
+        for piece in pieces(sorted(stored if any_may_go else asked)):
             for id, revision, *answer in self._answers.find(piece, *self.columns_to_judge).values():
-                why = Why.REDO if id in named else self._why_replace(*answer)
+                why = asked.get(id) or self._why_replace(*answer)
                 if why is not None:
                     replaced[id] = (revision + 1, why)
         return replaced
@@ -127,31 +155,38 @@ class Resumption:
     def _why_replace(
         self, origin: int, cut_off: bool, bought_at: float, reply: bytes | None = None
     ) -> Why | None:
-        if self._expiry is not None and bought_at <= self._expiry:
+        if self.has_expired(bought_at):
             return Why.EXPIRED
         if cut_off and self._cap_is_above(self._origins[origin].output_cap):
             return Why.RAISED_CAP
-        if reply is not None and not self._batch.reader.is_usable(origin, reply):
+        if reply is not None and not self._reader.is_usable(origin, reply):
             return Why.QUARANTINED
         return None
 
     def _cap_is_above(self, old: int | None) -> bool:
         """With no cap, the provider's own applies, and it may be above or below any other."""
-        new = self._batch.builder.output_cap
+        new = self._bound.builder.output_cap
         return new != old and (new is None or old is None or new > old)
 
-    def _explain(self, todo: list[bytes], replaced: dict[bytes, tuple[int, Why]]) -> dict[bytes, Why]:
+    def _explain(
+        self, todo: list[bytes], replaced: dict[bytes, tuple[int, Why]]
+    ) -> tuple[dict[bytes, Why], dict[bytes, int]]:
+        """Why each row is to be sent and, if its request has changed, the origin of its last answer."""
         if not self._origins:
-            return dict.fromkeys(todo, Why.NEW_ROW)
+            return dict.fromkeys(todo, Why.NEW_ROW), {}
         reasons = {id: replaced[id][1] for id in todo if id in replaced}
+        reasons |= dict.fromkeys(self.refreshed.intersection(todo), Why.REFRESH)
         failed = self._answers.find_failed_attempts([id for id in todo if id not in reasons])
         reasons |= dict.fromkeys(failed, Why.FAILED_BEFORE)
         untried = [id for id in todo if id not in reasons]
+        earlier_origins = {}
         for id, origin in zip(untried, self._answers.latest_origins(untried), strict=True):
             if origin is None:
                 reasons[id] = Why.NEW_ROW
-            elif self._origins[origin].definition == self._batch.definition_hash:
-                reasons[id] = Why.CHANGED_ROW
+            elif id[:ROW_BYTES] in self.redo:
+                reasons[id] = Why.REDO
             else:
-                reasons[id] = Why.CHANGED_DEFINITION
-        return reasons
+                is_same_definition = self._origins[origin].definition == self._bound.definition_hash
+                reasons[id] = Why.CHANGED_ROW if is_same_definition else Why.CHANGED_DEFINITION
+                earlier_origins[id] = origin
+        return reasons, earlier_origins

@@ -1,6 +1,7 @@
 """The one pass over the source: gives each row its answer id, and regroups the rows by shard."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -8,12 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from perf_dagster.engine.batch import Batch
+from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.spill import Spill
 from perf_dagster.inputs import RowChunk, read_rows
 from perf_dagster.policy import bucket_of
 from perf_dagster.records import BatchError, Problem
-from perf_dagster.results.tables import result_columns
 from perf_dagster.store.answers import FINGERPRINT_BYTES, ID_BYTES, SHARDS, answer_id
 from perf_dagster.store.plan_contents import PartKind, PlanContents, pack
 
@@ -27,6 +27,7 @@ SCANNED = pa.schema(
         "position": pa.int64(),
         "cause": pa.string(),
         "message": pa.string(),
+        "inputs": pa.binary(),
         "prompt": pa.large_binary(),
         "files": pa.large_binary(),
     }
@@ -39,28 +40,33 @@ class Scan:
     digest: str = ""
     rows: int = 0
     unusable: int = 0
-    result_columns: list[str] = field(default_factory=list)
+    unusable_buckets: set[int] = field(default_factory=set)
 
 
-def scan_source(batch: Batch, source: object, draft: PlanContents, by_shard: Spill) -> Scan:
-    definition = batch.definition
+def scan_source(
+    bound: BoundDefinition,
+    source: object,
+    draft: PlanContents,
+    by_shard: Spill,
+    on_columns: Callable[[pa.Schema], None],
+) -> Scan:
+    """`on_columns` gets the schema of the carried columns as soon as it is known."""
+    definition = bound.definition
     scan = Scan(np.zeros(definition.buckets, np.int64))
-    digest = hashlib.sha256(batch.definition_hash.encode())
+    digest = hashlib.sha256(bound.definition_hash.encode())
     example: tuple[str, Problem] | None = None
     for chunk in read_rows(source, definition.rows):
         if not scan.rows:
-            carried = chunk.carried.column_names
-            scan.result_columns = result_columns(
-                definition.rows.key_columns, carried, definition.output, definition.partition_column
-            )
-        table = _identify(batch, chunk, scan.rows)
+            on_columns(chunk.carried.schema)
+            digest.update(chunk.carried.schema.serialize())
+        table = _identify(bound, chunk, scan.rows)
         by_shard.add(table, id_bytes(table)[:, 0])
         draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
         digest.update(id_bytes(table).tobytes())
-        if chunk.carried.num_columns > len(definition.rows.key_columns):
-            digest.update(pack(chunk.carried.replace_schema_metadata().take(np.arange(len(table))), "lz4"))
+        digest.update(pack(chunk.carried.replace_schema_metadata().take(np.arange(len(table))), None))
         scan.rows += len(table)
         scan.unusable += len(chunk.problems)
+        scan.unusable_buckets.update(table["bucket"].filter(table["cause"].is_valid()).to_pylist())
         scan.rows_by_bucket += np.bincount(table["bucket"].to_numpy(), minlength=definition.buckets)
         example = example or next(((chunk.keys[i], problem) for i, problem in chunk.problems.items()), None)
     if example is not None and scan.unusable == scan.rows:
@@ -73,8 +79,8 @@ def scan_source(batch: Batch, source: object, draft: PlanContents, by_shard: Spi
     return scan
 
 
-def _identify(batch: Batch, chunk: RowChunk, first_position: int) -> pa.Table:
-    fingerprint, buckets, count = batch.fingerprint, batch.definition.buckets, len(chunk.keys)
+def _identify(bound: BoundDefinition, chunk: RowChunk, first_position: int) -> pa.Table:
+    fingerprint, buckets, count = bound.fingerprint, bound.definition.buckets, len(chunk.keys)
     ids = [
         answer_id(key, NO_REQUEST if prompt is None else fingerprint(prompt))
         for key, prompt in zip(chunk.keys, chunk.prompts, strict=True)
@@ -86,6 +92,7 @@ def _identify(batch: Batch, chunk: RowChunk, first_position: int) -> pa.Table:
         np.arange(first_position, first_position + count),
         _sparse({i: problem.cause for i, problem in chunk.problems.items()}, count, "cause"),
         _sparse({i: problem.message for i, problem in chunk.problems.items()}, count, "message"),
+        chunk.inputs,
         chunk.prompts,
         _sparse({i: msgspec.msgpack.encode(files) for i, files in chunk.files.items()}, count, "files"),
     ]
@@ -99,6 +106,8 @@ def _sparse(values: dict[int, object], count: int, name: str) -> pa.Array:
 
 def id_bytes(table: pa.Table) -> npt.NDArray[np.uint8]:
     """The table's answer ids, one to a row of the matrix. Column 0 is the shard."""
+    if not len(table):
+        return np.zeros((0, ID_BYTES), np.uint8)
     ids = table["id"].combine_chunks()
     return np.frombuffer(ids.buffers()[1], np.uint8, len(ids) * ID_BYTES, ids.offset * ID_BYTES).reshape(
         -1, ID_BYTES

@@ -1,30 +1,29 @@
-"""`dedupe`: of the rows with one request, one is sent and its twins get copies of the answer."""
+"""`dedupe`: of the rows with one request, one is sent and its duplicates get copies of the answer."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from perf_dagster.engine.batch import Batch
 from perf_dagster.engine.planning.resume import Resumption
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.spill import Spill
-from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS
+from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS, Answers
 from perf_dagster.store.plan_contents import Duplicate, PlanContents
 
 GROUP_ROWS = 20_000
 GROUP_BYTES = 16 * 2**20
 
 
-class Twins:
-    def __init__(self, batch: Batch, draft: PlanContents, resumption: Resumption) -> None:
+class Duplicates:
+    def __init__(self, answers: Answers, draft: PlanContents, resumption: Resumption) -> None:
         self.count = 0
-        self._batch = batch
+        self._answers = answers
         self._draft = draft
         self._resumption = resumption
 
     def leave_out(self, unanswered: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        """Record the twins among the rows, and pass the others on."""
+        """Record the duplicates among the rows, and pass the others on."""
         with Spill() as by_request, Spill() as stored, Spill() as by_shard:
             for rows in unanswered:
                 by_request.add(rows, id_bytes(rows)[:, ROW_BYTES])
@@ -41,9 +40,7 @@ class Twins:
         for shard in range(SHARDS):
             usable = [
                 (id, revision)
-                for id, revision, *answer in self._batch.stored.answers.in_shard(
-                    shard, *resumption.columns_to_judge
-                )
+                for id, revision, *answer in self._answers.in_shard(shard, *resumption.columns_to_judge)
                 if id[:ROW_BYTES] not in resumption.redo and resumption.is_reusable(*answer)
             ]
             if usable:
@@ -55,21 +52,24 @@ class Twins:
         answered = {id[ROW_BYTES:]: (id, revision) for table in stored for id, revision in _revisions(table)}
         sent: dict[bytes, tuple[bytes, int]] = {}
         sends = np.zeros(len(rows), bool)
-        twins: list[Duplicate] = []
-        # A row that is out in a provider's batch is being paid for, so it comes first.
+        duplicates: list[Duplicate] = []
+        # A row that is out in a provider's batch is being paid for, so it comes first. Then renewals:
+        # an unusable reply to one is kept apart, and so is never copied over another's old answer.
         submitted = self._resumption.submitted
-        in_order = sorted(enumerate(_revisions(rows)), key=lambda row: row[1][0] not in submitted)
+        in_order = sorted(
+            enumerate(_revisions(rows)), key=lambda row: (row[1][0] not in submitted, -row[1][1])
+        )
         for index, (id, revision) in in_order:
             request = id[ROW_BYTES:]
             # A row whose answer is being replaced wants a new one, not a copy of another old one.
             source = (answered.get(request) if revision == 0 else None) or sent.get(request)
-            if source is None:
+            if source is None or (revision and not source[1]):
                 sent[request] = (id, revision)
                 sends[index] = True
             else:
-                twins.append(Duplicate(id, revision, *source))
-        self._draft.add_duplicates(twins)
-        self.count += len(twins)
+                duplicates.append(Duplicate(id, revision, *source))
+        self._draft.add_duplicates(duplicates)
+        self.count += len(duplicates)
         self._resumption.discount(rows.filter(~sends))
         return rows.filter(sends)
 

@@ -1,0 +1,212 @@
+"""The way of a job: plan, send, judge, publish.
+
+The four may run in one process or on different machines, since they share nothing but the store.
+"""
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from perf_dagster.engine.batch import LedgerView, Step
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
+from perf_dagster.engine.errors import SupersededError, UnusablePlanError
+from perf_dagster.engine.judging.census import Census
+from perf_dagster.engine.judging.judgement import Judgement, decide, read_outcomes, verdict_of
+from perf_dagster.engine.judging.record import keep_answers, keep_failures
+from perf_dagster.engine.judging.tables import Partition, SourceColumns, Tables
+from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.planning.changes import DESCRIPTION
+from perf_dagster.engine.planning.columns import check_columns, remember_columns
+from perf_dagster.engine.planning.planner import Planner, PlanReport
+from perf_dagster.engine.planning.rebuy import check_rebuy
+from perf_dagster.engine.published import ROW_COUNT, PublishedRows
+from perf_dagster.engine.sending.step import DRAIN_S, Progress
+from perf_dagster.engine.sink import Event, Sink
+from perf_dagster.policy import plan_shards, summarize_run
+from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.results.tables import Schemas, table_schemas
+from perf_dagster.store import Store
+from perf_dagster.store.plans import ASIDE, TEMPORARY, Plan
+from perf_dagster.store.submissions import Wish as Instruction
+from perf_dagster.wire import FORMATS
+
+PROGRESS_EVERY_S = 0.2
+STOPPING = f"Stopping. Calls in flight have up to {DRAIN_S:.0f} s to finish and be stored."
+ACCEPTED_SHRINK = (
+    "accept_shrink"  # in the partition's state: the digest of the plan that may shrink the table
+)
+
+
+class Job:
+    """One batch's work under one `id`. All that shares an id shares one retry pool and one cost cap."""
+
+    def __init__(
+        self,
+        definition: BatchDefinition,
+        provider: ProviderSettings,
+        store: Store,
+        id: str,
+        *,
+        deployment: str = TEMPORARY,
+        partition: Partition = Partition(),  # noqa: B008
+    ) -> None:
+        self.id = id
+        self.definition = definition
+        self.partition = partition
+        self.store = store
+        self.bound = BoundDefinition(definition, provider)
+        self.stored = store.batch(definition.stored_name)
+        self.plans = self.stored.plans(partition.key, deployment)
+        self.ledger = LedgerView(self.stored.ledger(id))
+        self.reader = OutcomeReader(
+            self.stored.answers,
+            definition.output,
+            ChainMap({provider.endpoint.format.name: provider.endpoint.format}, FORMATS),  # type: ignore[arg-type]
+            lambda origin: self.bound.pricer(origin.model, origin.by_batch_api),
+            with_definition=definition.keeps_older_answers,
+        )
+        self.finished_buckets: set[int] = set()  # by `send`, even one that raised
+
+    def plan(
+        self, source: object, options: PlanOptions | None = None, sink: Sink[Event] | None = None
+    ) -> PlanReport:
+        """Read the source, and record what is still to be sent. It costs nothing."""
+        options = options or PlanOptions()
+        if options.cancel_provider_batches:
+            self.stored.submissions.wish(Instruction.CANCEL)
+        if options.forget_provider_batches:
+            self.stored.submissions.wish(Instruction.FORGET)
+
+        def checked_schemas(carried: pa.Schema) -> Schemas:
+            schemas = self._schemas(carried)
+            if sink is not None:
+                sink.check(schemas)
+                check_columns(self.plans.batch_state, schemas, sink.fixed_columns, options.accept_new_columns)
+            return schemas
+
+        report = Planner(self.bound, self.stored, self.plans, self.reader, options).plan(
+            source, self.id, checked_schemas
+        )
+        if options.accept_shrink:
+            self.plans.state.set(ACCEPTED_SHRINK, report.plan.digest)
+        return report
+
+    def send(
+        self,
+        buckets: Collection[int] | None = None,
+        on_progress: Callable[[Progress], None] = lambda _: None,
+        *,
+        worker: int | None = None,
+    ) -> None:
+        """Get an outcome for each row of these buckets, or of one worker's share of them.
+
+        If it is interrupted, or `on_progress` raises, the calls in flight are stored before it raises too.
+        """
+        definition, plan = self.definition, self.own_plan()
+        buckets = range(definition.buckets) if buckets is None else buckets
+        self.bound.check_can_send()
+        if definition.on_change != "rebuy":
+            check_rebuy(
+                self.plans, plan, {*buckets, *self.ledger.by_bucket()}, show_a_row=definition.previews
+            )
+        worker_of = plan_shards(definition.workers, definition.buckets).worker_of_bucket
+        ours = [bucket for bucket in buckets if worker in (None, worker_of[bucket])]
+        contents = self.plans.contents(plan)
+        step = Step(self.bound, self.stored, contents, job=self.id, period=self.partition.key, buckets=ours)
+        with self.plans.sending(self.id, plan):
+            _run_to_end(step, on_progress)
+        self.finished_buckets = step.finished_buckets()
+        if step.error is not None:
+            raise step.error
+
+    @contextmanager
+    def judge(self) -> Iterator[Judgement]:
+        """Read every row's outcome, and decide. The verdict is recorded if the block ends well."""
+        definition, plan = self.definition, self.own_plan()
+        contents, published = self.plans.contents(plan), PublishedRows(self.plans, self.plans.published())
+        contents.copy_to_duplicates()
+        source = SourceColumns(contents, plan.summary.key_columns)
+        constants = self.partition.constants(definition.partition_column)
+        with closing(Tables(source, self.reader.answer_schema, constants)) as tables:
+            census = Census(definition.output)
+            summary = summarize_run(read_outcomes(contents, self.reader, published, tables, census))
+            may_shrink = self.plans.state.get(ACCEPTED_SHRINK) == plan.digest
+            rows_before = 0 if may_shrink else published.count
+            decision = decide(plan, summary, census, definition.commit, rows_before=rows_before)
+            verdict = verdict_of(decision, plan, summary, census, self.id, self.ledger.total().cost_usd)
+            judgement = Judgement(plan, verdict, census, tables)
+            yield judgement
+            keep_failures(contents, judgement)
+        self.stored.answers.forget_overcome_failures()
+        self.plans.end_job(self.id, plan, verdict)
+
+    def publish(self, sink: Sink[Event]) -> Generator[Event, None, Judgement]:
+        """Judge, and have the sink write the failures and, unless the verdict is a hold, the result."""
+        with self.plans.gate() as fence, self.judge() as judgement:
+            plan, state = judgement.plan, self.plans.batch_state
+            schemas = self._schemas(judgement.tables.source.carried(0).schema)
+            check_columns(state, schemas, sink.fixed_columns)
+            yield from sink.write(judgement, fence)
+            fence()
+            remember_columns(state, "failures", schemas.failures, sink.fixed_columns)
+            if not judgement.verdict.held:
+                remember_columns(state, "result", schemas.result, sink.fixed_columns)
+                state.set(DESCRIPTION, plan.summary.description)
+                keep_answers(self.plans.contents(plan), judgement)
+                self.plans.publish(plan, remember={ROW_COUNT: judgement.verdict.ok})
+        return judgement
+
+    def aside(
+        self,
+        purpose: str,
+        definition: BatchDefinition | None = None,
+        provider: ProviderSettings | None = None,
+    ) -> "Job":
+        """The same job, with plans of its own for another table, which is never published."""
+        return Job(
+            definition or self.definition,
+            provider or self.bound.provider,
+            self.store,
+            self.id,
+            deployment=f"{self.plans.deployment}{ASIDE}{purpose}",
+            partition=self.partition,
+        )
+
+    def own_plan(self) -> Plan:
+        """The plan that this job made or, if it made none, its deployment's newest."""
+        plan = self.plans.for_job(self.id)
+        if plan is None and not self.plans.all():
+            raise UnusablePlanError(
+                f"The store at {self.store.db.name} has no plan that this Dagster deployment made for "
+                f"{self.stored.name}. Materialize the plan first. If it was made on another machine, use a "
+                "PostgreSQL store_url: a SQLite file serves one machine only."
+            )
+        if plan is None or self.plans.is_older_than_published(plan):
+            raise SupersededError
+        if plan.definition != self.bound.definition_hash:
+            raise UnusablePlanError(
+                "The plan was made for another definition (prompt, model, endpoint, parameters, output or "
+                "columns). Materialize the plan again."
+            )
+        return plan
+
+    def _schemas(self, carried: pa.Schema) -> Schemas:
+        constants = self.partition.constants(self.definition.partition_column)
+        last = [pa.field(name, value.type) for name, value in constants.items()]
+        return table_schemas(carried, self.definition.rows.key_columns, self.reader.answer_schema, last)
+
+
+def _run_to_end(step: Step, on_progress: Callable[[Progress], None]) -> None:
+    step.start()
+    has_ended, stopping = False, ""
+    while not has_ended:
+        try:
+            has_ended = step.wait(PROGRESS_EVERY_S)
+            on_progress(replace(step.progress(), activity=stopping) if stopping else step.progress())
+        except BaseException as interrupt:
+            step.interrupt(interrupt)
+            stopping = STOPPING

@@ -1,0 +1,23 @@
+"""What the store keeps of a judgement, once its tables are written."""
+
+from perf_dagster.engine.judging.judgement import Judgement
+from perf_dagster.store.answers import SHARDS
+from perf_dagster.store.plan_contents import PartKind, PlanContents
+
+
+def keep_failures(contents: PlanContents, judgement: Judgement) -> None:
+    """For the `failures` command. The requests that have been answered are no longer needed."""
+    contents.drop(PartKind.FAILURES)
+    for chunk in judgement.tables.failures():
+        contents.add(PartKind.FAILURES, [(range(SHARDS), chunk)])
+    contents.drop(PartKind.REQUESTS, except_shards=judgement.census.unanswered_shards)
+    if not judgement.census.unanswered_shards:
+        contents.drop_files()
+
+
+def keep_answers(contents: PlanContents, judgement: Judgement) -> None:
+    """For `export`, which has none of the user's code. Embeddings need none, and would double the store."""
+    if not judgement.plan.summary.embeds:
+        contents.drop(PartKind.ANSWERS)
+        for chunk in judgement.tables.answers():
+            contents.add(PartKind.ANSWERS, [(range(SHARDS), chunk)])

@@ -1,0 +1,139 @@
+"""The options of a batch, and of one plan. Python, YAML and run config all take them from here."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from perf_dagster.policy import VIRTUAL_BUCKETS, CommitPolicy, RetryBudget
+from perf_dagster.records import BatchError
+
+T = TypeVar("T")
+Prompt = str | Callable[[Mapping[str, Any]], Any]
+
+
+class Rule(NamedTuple):
+    what: str  # completes "<option> must be ..."
+    holds: Callable[[Any], object]
+
+
+def instance_of(kind: type) -> Rule:
+    return Rule(f"a {kind.__name__}", lambda value: isinstance(value, kind))
+
+
+def one_of(*choices: str) -> Rule:
+    return Rule(" or ".join(f'"{choice}"' for choice in choices), lambda value: value in choices)
+
+
+def whole(least: int) -> Rule:
+    return Rule(
+        f"a whole number of at least {least}",
+        lambda value: not isinstance(value, bool | str) and value >= least and value % 1 == 0,
+    )
+
+
+TEXT = Rule("text", lambda value: isinstance(value, str))
+NAME = Rule("text that is not blank", lambda value: isinstance(value, str) and value.strip())
+FLAG = Rule("True or False", lambda value: value in (True, False))
+DURATION = Rule("a positive timedelta", lambda value: value > timedelta(0))
+AMOUNT = Rule("a positive number", lambda value: 0 < value < math.inf)
+LIST = Rule("a list", lambda value: isinstance(value, Sequence) and not isinstance(value, str))
+
+
+def option(default: T, description: str, rule: Rule | None = None, *, verbatim: bool = False) -> T:
+    """A dataclass field. In YAML, a `verbatim` one is taken as written, not as a Jinja template."""
+    metadata = {"description": description, "rule": rule, "verbatim": verbatim}
+    return field(default=default, metadata=metadata)
+
+
+def check_options(options: Any) -> None:
+    for each in fields(options):
+        rule, value = each.metadata.get("rule"), getattr(options, each.name, None)
+        if rule is None or (value is None and each.default is None):
+            continue
+        try:
+            holds = rule.holds(value)
+        except TypeError:
+            holds = False
+        if not holds:
+            raise BatchError(f"{each.name} must be {rule.what}, not {value!r}.")
+
+
+def values_of(options: object, group: Any) -> dict[str, Any]:
+    """The options' values for the fields of one of their base classes."""
+    return {each.name: getattr(options, each.name) for each in fields(group)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonOptions:
+    """What every batch takes."""
+
+    key: str | Sequence[str] | None = option(None, "The columns that identify a row.")
+    keep: bool | str | Sequence[str] = option(False, "Source columns to carry into the result; true for all.")
+    model: str | None = option(None, "The model to ask. Without it, the provider's.", NAME)
+    params: Mapping[str, Any] | None = option(None, "Sent as given, such as temperature.", verbatim=True)
+    buckets: int = option(VIRTUAL_BUCKETS, "How many partitions the buckets asset has.", whole(1))
+    workers: int = option(1, "How many steps send at once.", whole(1))
+    retries: RetryBudget = option(RetryBudget(), "The job's one pool of retries.", instance_of(RetryBudget))
+    commit: CommitPolicy = option(
+        CommitPolicy(),
+        "When the table is published. By default, only if no row fails.",
+        instance_of(CommitPolicy),
+    )
+    window: timedelta | None = option(None, "The age at which an answer is bought again.", DURATION)
+    wait_budget: timedelta = option(
+        timedelta(minutes=10), "How long the provider may refuse everything before the run stops.", DURATION
+    )
+    max_cost_usd: float | None = option(None, "A hard cap for one job.", AMOUNT)
+    dedupe: bool = option(False, "Rows with the same request share one answer.", FLAG)
+    delivery: Literal["live", "batch_api"] = option(
+        "live", "With batch_api, half the price and up to a day's wait.", one_of("live", "batch_api")
+    )
+    on_change: Literal["ask", "rebuy", "keep"] = option(
+        "ask",
+        "When most rows would be bought again: stop and ask, buy them, or keep their older answers.",
+        one_of("ask", "rebuy", "keep"),
+    )
+    batch_id: str | None = option(
+        None, "The name that answers are stored under. Without it, the asset key.", NAME
+    )
+    partition_column: str | None = option(None, "Adds a column that says which partition a row is in.", NAME)
+    previews: bool = option(True, "False keeps rows' text out of Dagster's event log.", FLAG)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationOptions:
+    """What a batch takes unless it makes embeddings."""
+
+    system: str | None = option(None, "The system prompt.", TEXT, verbatim=True)
+    max_output_tokens: int | None = option(None, "The cap on each reply, reasoning included.", whole(1))
+    fallback_model: str | None = option(
+        None, "Takes the rows once the model has refused everything for half of wait_budget.", NAME
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions:
+    """The run config of the plan asset, and the keywords of `LLMBatch.run`."""
+
+    retry_quarantined: bool = option(False, "Buy new replies for the rows whose replies are unusable.", FLAG)
+    redo: Sequence[Any] = option((), "Keys of rows to buy again.", LIST)
+    refresh: int = option(0, 'With on_change="keep": renew this many of the oldest kept answers.', whole(0))
+    accept_rebuy: bool = option(False, "Go on although most rows are bought again.", FLAG)
+    accept_shrink: bool = option(False, "Publish although the table loses most of its rows.", FLAG)
+    accept_new_columns: bool = option(
+        False, "Go on with other columns than the database was last given.", FLAG
+    )
+    accept_new_store: bool = option(
+        False, "Go on with a store other than the last, and buy what it lacks.", FLAG
+    )
+    cancel_provider_batches: bool = option(
+        False, "Cancel the Batch API batches that are out, and keep their finished rows.", FLAG
+    )
+    forget_provider_batches: bool = option(
+        False, "Give up the Batch API batches that are out. Their rows are bought again.", FLAG
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)

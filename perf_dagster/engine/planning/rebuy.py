@@ -1,0 +1,116 @@
+"""The guard on buying again. The plan counts such rows, and a job stops before it sends many of them."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from perf_dagster.engine.errors import GuardError
+from perf_dagster.engine.planning.changes import changed_prompt, definition_diff, last_description
+from perf_dagster.engine.planning.resume import Why
+from perf_dagster.results.amounts import dollars
+from perf_dagster.store import StoredBatch
+from perf_dagster.store.answers import ROW_BYTES
+from perf_dagster.store.fingerprints import batches_that_answered
+from perf_dagster.store.plans import Plan, Plans, Rebuy
+from perf_dagster.store.state import State
+
+# A job may buy again this much without asking, which lets a sample of buckets try a new prompt.
+FREE_ROWS = 1_000
+FREE_USD = 10.0
+# So many new requests are looked for under other keys and names. The rest are taken to be like them.
+SEARCHED_REQUESTS = 3_000
+
+
+class RebuyCounter:
+    """An acceptance is for one definition, and lets it replace every answer that was bought until then."""
+
+    def __init__(self, stored: StoredBatch, state: State, definition_hash: str, buckets: int) -> None:
+        self._stored = stored
+        self._state = state
+        self._acceptance = f"accept_rebuy:{definition_hash}"
+        self._accepted_origin: int | None = state.get(self._acceptance)
+        self._changed = np.zeros(buckets, np.int64)
+        self._new = np.zeros(buckets, np.int64)
+        self._new_requests: list[bytes] = []
+
+    def add(self, requests: pa.Table) -> None:
+        """Some rows that are to be sent."""
+        changed = requests.filter(pc.greater(requests["earlier_origin"], self._accepted_origin or 0))
+        new = requests.filter(pc.equal(requests["why"], Why.NEW_ROW.value))
+        for counts, rows in ((self._changed, changed), (self._new, new)):
+            counts += np.bincount(rows["bucket"].to_numpy(), minlength=len(counts))
+        wanted = new["id"].slice(0, SEARCHED_REQUESTS - len(self._new_requests))
+        self._new_requests += [id[ROW_BYTES:] for id in wanted.to_pylist()]
+
+    def accept(self, rows: int) -> None:
+        """An acceptance that this plan does not need must not excuse a later accident."""
+        if self._changed.sum() + self._new.sum() > rows / 2:
+            self._state.set(self._acceptance, max(self._stored.answers.origins(), default=0))
+
+    def count(self, rows: int, usd_per_row: float | None, *, has_new_keys: bool) -> Rebuy | None:
+        """None unless a job could be stopped. With `has_new_keys`, any new row may be an old one."""
+        changed, new = int(self._changed.sum()), int(self._new.sum()) if self._accepted_origin is None else 0
+        if changed + new <= rows / 2 or _is_free(changed + new, usd_per_row):
+            return None
+        share, other_batch = self._search() if new else (0.0, None)
+        share = 1.0 if new and has_new_keys else share
+        if changed + new * share <= rows / 2:
+            return None
+        # Rounded along the way, so that the buckets still add up when each has few rows.
+        moved = np.diff(np.round(np.cumsum(self._new) * share), prepend=0).astype(np.int64)
+        return Rebuy((self._changed + moved).tolist(), usd_per_row, changed, int(moved.sum()), other_batch)
+
+    def _search(self) -> tuple[float, str | None]:
+        found = batches_that_answered(self._stored.db, list(set(self._new_requests)))
+        answered = set().union(*found.values())
+        share = sum(request in answered for request in self._new_requests) / len(self._new_requests)
+        most = max(found, key=lambda name: len(found[name]), default=None)
+        return share, None if most == self._stored.name else most
+
+
+def _is_free(rows: int, usd_per_row: float | None) -> bool:
+    return rows <= FREE_ROWS and rows * (usd_per_row or 0) <= FREE_USD
+
+
+def check_rebuy(plans: Plans, plan: Plan, buckets: Iterable[int], *, show_a_row: bool) -> None:
+    """`buckets` are all of the job's: those of this step, and those that it has sent before."""
+    rebuy = plan.summary.rebuy
+    rows = sum(rebuy.rows_by_bucket[bucket] for bucket in buckets) if rebuy else 0
+    if rebuy is None or _is_free(rows, rebuy.usd_per_row):
+        return
+    cost = "" if rebuy.usd_per_row is None else f", for about {dollars(rows * rebuy.usd_per_row)}"
+    before, baseline = last_description(plans), plans.baseline()
+    diff = definition_diff(before, plan.summary.description)
+    paragraphs = [
+        f"Stopped before buying {rows:,} rows again{cost}. Nothing was sent. {explain_rebuy(plan, rebuy)}",
+        diff and f"The definition has changed:\n{diff}",
+        changed_prompt(plans.contents(baseline), plans.contents(plan)) if baseline and show_a_row else "",
+        "Ways on:\n" + "\n".join(f"- {way}" for way in _ways_on(rebuy, before, plan.summary.description)),
+    ]
+    raise GuardError("\n\n".join(filter(None, paragraphs)))
+
+
+def explain_rebuy(plan: Plan, rebuy: Rebuy) -> str:
+    where = "other keys" if rebuy.other_batch is None else f"the batch name {rebuy.other_batch!r}"
+    about = "about " * (plan.rows > SEARCHED_REQUESTS and rebuy.moved < plan.rows)
+    causes = [
+        f"{rebuy.changed:,} have an answer to another request" * bool(rebuy.changed),
+        f"{about}{rebuy.moved:,} were answered under {where}" * bool(rebuy.moved),
+    ]
+    return f"Of the plan's {plan.rows:,} rows, {', and '.join(filter(None, causes))}."
+
+
+def _ways_on(rebuy: Rebuy, before: Mapping[str, str], now: Mapping[str, str]) -> Iterable[str]:
+    yield "If the change is a mistake, undo it: the old answers are still stored."
+    if rebuy.other_batch is not None:
+        yield f'If the batch was renamed, set batch_id="{rebuy.other_batch}" to keep its answers.'
+    elif rebuy.moved:
+        yield "If only the keys changed, set dedupe=True: rows then take the answers of equal requests."
+    old_endpoint = before.get("endpoint")
+    if old_endpoint != now["endpoint"] and not rebuy.moved:
+        value = f'="{old_endpoint}"' if old_endpoint and "***" not in old_endpoint else " to the old base_url"
+        yield f"If only the server's address changed, set the provider's endpoint_id{value}."
+    yield "To buy them again, this once, run with accept_rebuy: true."
+    yield 'To keep the answers of unchanged rows, set on_change="keep". Never to be asked, on_change="rebuy".'

@@ -1,0 +1,70 @@
+"""A whole job in this process, for a script or a notebook."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
+from perf_dagster.engine.garbage_collection import rare_collections
+from perf_dagster.engine.job import Job
+from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.sending.step import Progress
+from perf_dagster.results.amounts import counted, dollars
+from perf_dagster.results.tables import as_frame
+from perf_dagster.store import Store
+
+
+@dataclass(frozen=True, repr=False)
+class RunResult:
+    """What `LLMBatch.run` gives.
+
+    Attributes:
+        table: The good rows, in source order, whatever the verdict.
+        failures: The other rows, and why they failed.
+        verdict: The entries of the `commit` check, such as "mode", "reason" and "cost_usd".
+    """
+
+    table: pd.DataFrame
+    failures: pd.DataFrame
+    verdict: dict[str, Any]
+
+    def __repr__(self) -> str:
+        verdict = self.verdict
+        return (
+            f"{counted(verdict['total'], 'row')}: {verdict['bought']:,} bought, {verdict['reused']:,} reused; "
+            f"{dollars(verdict['cost_usd'])} spent. Verdict: {verdict['mode']}. {verdict['reason']}\n"
+            "See .table, .failures and .verdict."
+        )
+
+
+@contextmanager
+def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url: str) -> Iterator[Job]:
+    """A new job that shares the store's answers, and no deployment's plans."""
+    with Store(store_url) as store, rare_collections():
+        yield Job(definition, provider, store, uuid.uuid4().hex).aside("run")
+
+
+def run(job: Job, source: object, options: PlanOptions) -> RunResult:
+    report = job.plan(source, options)
+    to_send = report.to_send + report.in_flight
+    with tqdm(desc=job.definition.name, total=to_send, unit=" rows", disable=not to_send) as bar:
+
+        def show(progress: Progress) -> None:
+            notes = [f"{progress.failed:,} failed" * bool(progress.failed), progress.activity]
+            spent = "cost unknown" if progress.spent_usd is None else f"{dollars(progress.spent_usd)} spent"
+            bar.set_postfix_str(", ".join(filter(None, [spent, *notes])), refresh=False)
+            bar.update(min(to_send, progress.done) - bar.n)
+
+        job.send(on_progress=show)
+    with job.judge() as judgement:
+        by_cause = {group.cause: group.rows for group in judgement.census.overview.failures}
+        return RunResult(
+            table=as_frame(judgement.tables.results()),
+            failures=as_frame(judgement.tables.failures()),
+            verdict=judgement.verdict.entries() | ({"failures_by_cause": by_cause} if by_cause else {}),
+        )
