@@ -25,7 +25,8 @@ class BatchDefinition(CommonOptions, GenerationOptions):
 
     def __post_init__(self) -> None:
         check_options(self)
-        object.__setattr__(self, "rows", RowSpec(key=self.key, prompt=self.prompt, keep=self.keep or ()))
+        rows = RowSpec(key=self.key, prompt=self.prompt, keep=self.keep or (), system=self.system)
+        object.__setattr__(self, "rows", rows)
         if not self.workers <= self.buckets <= MAX_BUCKETS:
             raise BatchError(
                 f"buckets must be from workers ({self.workers}) to {MAX_BUCKETS}, not {self.buckets}."

@@ -62,6 +62,7 @@ def scan_source(
         table = _identify(bound, chunk, scan.rows)
         by_shard.add(table, id_bytes(table)[:, 0])
         draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
+        draft.add(PartKind.EXCERPTS, [(range(SHARDS), chunk.excerpts)])
         digest.update(id_bytes(table).tobytes())
         digest.update(pack(chunk.carried.replace_schema_metadata().take(np.arange(len(table))), None))
         scan.rows += len(table)
