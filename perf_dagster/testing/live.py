@@ -5,7 +5,7 @@ import math
 from collections import deque
 from time import monotonic
 
-from perf_dagster.testing.apis import Api, Asked
+from perf_dagster.testing.apis import Api, ModelRequest
 from perf_dagster.testing.http import Connection, Delivery, Request
 from perf_dagster.testing.limits import RateLimits
 from perf_dagster.testing.model import Model
@@ -19,7 +19,7 @@ TICKS_PER_S = 1000  # replies that fall due in one tick share a timer
 class LiveCalls:
     def __init__(self, model: Model, loop: asyncio.AbstractEventLoop) -> None:
         self._model = model
-        self._ledger = model.ledger
+        self._recorder = model.recorder
         self._loop = loop
         self._limits = RateLimits()
         self._serving = 0
@@ -28,7 +28,7 @@ class LiveCalls:
 
     def handle(self, api: Api, request: Request, connection: Connection) -> None:
         model, settings, vendor, now = self._model, self._model.settings, api.vendor, monotonic()
-        self._ledger.stats.requests += 1
+        self._recorder.stats.requests += 1
         error = model.access_error(vendor, request)
         try:
             asked = api.read(request.body, request)
@@ -48,7 +48,7 @@ class LiveCalls:
         latency_s = settings.latency_s
         if settings.latency_sigma:
             latency_s *= model.random.lognormvariate(0, settings.latency_sigma)
-        completions, mishap = model.answer(asked, calls, now, now + latency_s)
+        completions, failure = model.answer(asked, calls, now, now + latency_s)
         for completion in completions:
             if completion.latency_s is not None:
                 latency_s = completion.latency_s
@@ -57,21 +57,21 @@ class LiveCalls:
 
         delivery: Delivery
         streamed = api.is_streamed(asked.body)
-        if streamed and (mishap is None or isinstance(mishap, Drop)):
+        if streamed and (failure is None or isinstance(failure, Drop)):
             parts = events(api.name, api.framing, asked.body, api.reply(asked, completions, settings))
-            first = b"".join(parts[: len(parts) // 2]) if mishap else b""
+            first = b"".join(parts[: len(parts) // 2]) if failure else b""
             connection.open_stream(api.framing.content_type, headers, first, api.framing.ping)
-            delivery = mishap or b"".join(parts) + LAST_CHUNK
-        elif mishap is None and latency_s > (idle_s := settings.idle_timeout_s or math.inf):
+            delivery = failure or b"".join(parts) + LAST_CHUNK
+        elif failure is None and latency_s > (idle_s := settings.idle_timeout_s or math.inf):
             delivery, latency_s = Drop(), idle_s
-        elif mishap is None:
+        elif failure is None:
             delivery = vendor.respond(api.reply(asked, completions, settings), 200, headers)
         else:
-            delivery = vendor.delivery(mishap, headers)
-            if isinstance(mishap, Error | Raw):
-                self._ledger.note_error(mishap.status)
+            delivery = vendor.delivery(failure, headers)
+            if isinstance(failure, Error | Raw):
+                self._recorder.note_error(failure.status)
 
-        stats = self._ledger.stats
+        stats = self._recorder.stats
         stats.in_flight += 1
         if stats.in_flight > stats.peak_in_flight:
             stats.peak_in_flight = stats.in_flight
@@ -110,14 +110,14 @@ class LiveCalls:
         connection.deliver(delivery)
 
     def _land(self) -> None:
-        self._ledger.stats.in_flight -= 1
+        self._recorder.stats.in_flight -= 1
 
     def _refuse(self, connection: Connection, vendor: Vendor, error: Error, headers: bytes = b"") -> None:
-        self._ledger.note_error(error.status)
+        self._recorder.note_error(error.status)
         connection.send(vendor.fail(error, headers))
 
 
-def _charge(asked: Asked) -> int:
+def _charge(asked: ModelRequest) -> int:
     """The tokens that a request counts for on arrival."""
     tokens = sum(question.input_tokens for question in asked.questions)
     if asked.api.vendor.charges_output_cap:

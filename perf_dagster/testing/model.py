@@ -9,12 +9,12 @@ from zlib import crc32
 
 import msgspec
 
-from perf_dagster.testing.apis import Asked, Completion, Prefix, Question
+from perf_dagster.testing.apis import Completion, ModelRequest, Prefix, Question
 from perf_dagster.testing.defaults import count_tokens, default_answer, first_tokens
 from perf_dagster.testing.http import Request
-from perf_dagster.testing.ledger import Ledger
 from perf_dagster.testing.packs import Pack, join_answers, read_pack, row_instance
-from perf_dagster.testing.script import Answer, Call, Error, Mishap, Raw, as_mishap
+from perf_dagster.testing.recorder import Recorder
+from perf_dagster.testing.script import Answer, Call, Error, Failure, Raw, as_failure
 from perf_dagster.testing.settings import Settings
 from perf_dagster.testing.vendors import OPENAI, Vendor
 
@@ -24,7 +24,7 @@ MAX_CACHED_PREFIXES = 100_000
 class Model:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings  # replaced whole, from any thread
-        self.ledger = Ledger()
+        self.recorder = Recorder()
         self.random = Random(settings.seed)
         self.crash: BaseException | None = None  # the first exception from a test's own function
         self._cached_from: dict[tuple[str, int], float] = {}
@@ -49,7 +49,7 @@ class Model:
             return Error(401, "Incorrect API key provided.", "invalid_api_key" if vendor is OPENAI else None)
         return vendor.header_error(request)
 
-    def account_error(self, asked: Asked) -> Error | None:
+    def account_error(self, asked: ModelRequest) -> Error | None:
         settings, vendor = self.settings, asked.api.vendor
         if settings.models is not None and asked.model not in settings.models:
             code = "model_not_found" if vendor is OPENAI else None
@@ -59,15 +59,15 @@ class Model:
             return Error(400, message, "OperationNotSupported")
         return vendor.out_of_credit if settings.out_of_credit else None
 
-    def receive(self, asked: Asked, now: float, *, throttled: bool = False) -> list[Call]:
+    def receive(self, asked: ModelRequest, now: float, *, throttled: bool = False) -> list[Call]:
         """Count each row as an attempt. Calls cost time to build, so there are none if nobody looks."""
-        settings, ledger = self.settings, self.ledger
+        settings, recorder = self.settings, self.recorder
         watched = settings.record or settings.respond is not None
         headers = asked.request.text_headers() if watched else {}
         calls = []
         pack = read_pack(asked)
         for prompt in pack.prompts if pack else [question.prompt for question in asked.questions]:
-            attempt = ledger.attempt(prompt, counts=not throttled) if settings.count_prompts else 1
+            attempt = recorder.attempt(prompt, counts=not throttled) if settings.count_prompts else 1
             if watched:
                 calls.append(
                     Call(
@@ -85,28 +85,28 @@ class Model:
                     )
                 )
         if settings.record:
-            ledger.calls += calls
+            recorder.calls += calls
         return calls
 
     def answer(
-        self, asked: Asked, calls: list[Call], now: float, ready_at: float
-    ) -> tuple[list[Completion], Mishap | None]:
+        self, asked: ModelRequest, calls: list[Call], now: float, ready_at: float
+    ) -> tuple[list[Completion], Failure | None]:
         """What was billed, and what is to be sent in place of the reply, if anything."""
         settings = self.settings
         if settings.failure_rate and self.random.random() < settings.failure_rate:
             return [], Error(500, "The server had an error while processing the request.")
 
         scripted: list[Any] = []
-        mishap = None
+        failure = None
         if calls and settings.respond is not None:
             try:
                 scripted = [_checked(settings.respond(call)) for call in calls]
             except BaseException as exception:  # pytest's failures are not Exceptions
                 return [], self.crashed(exception)
-            mishaps = [result for result in scripted if isinstance(result, Mishap)]
-            mishap = min(mishaps, key=_is_billed, default=None)
-            if mishap is not None and not _is_billed(mishap):
-                return [], mishap
+            failures = [result for result in scripted if isinstance(result, Failure)]
+            failure = min(failures, key=_is_billed, default=None)
+            if failure is not None and not _is_billed(failure):
+                return [], failure
 
         if pack := read_pack(asked):
             scripted = [self._answer_pack(asked, pack, scripted)]
@@ -119,9 +119,9 @@ class Model:
                 self._use_cache(asked.model, question.prefix, completion, now, ready_at)
             self._bill(pack.prompts if pack else [question.prompt], completion, asked.batch)
             completions.append(completion)
-        return completions, mishap
+        return completions, failure
 
-    def _answer_pack(self, asked: Asked, pack: Pack, scripted: list[Any]) -> Answer:
+    def _answer_pack(self, asked: ModelRequest, pack: Pack, scripted: list[Any]) -> Answer:
         instance = row_instance(asked)
         answers = [
             given
@@ -142,19 +142,19 @@ class Model:
         cached_from = self._cached_from.get(key, float("inf"))
         if cached_from <= now:
             completion.cache_read_tokens = tokens
-            self.ledger.stats.cache_read_tokens += tokens
+            self.recorder.stats.cache_read_tokens += tokens
             return
         completion.cache_write_tokens = tokens
-        self.ledger.stats.cache_write_tokens += tokens
+        self.recorder.stats.cache_write_tokens += tokens
         if len(self._cached_from) >= MAX_CACHED_PREFIXES:
             self._cached_from.clear()
         self._cached_from[key] = min(cached_from, ready_at)
 
     def _bill(self, prompts: list[str], completion: Completion, batch: bool) -> None:
-        stats = self.ledger.stats
+        stats = self.recorder.stats
         if self.settings.count_prompts:
             for prompt in prompts:
-                self.ledger.note_billed_prompt(prompt)
+                self.recorder.note_billed_prompt(prompt)
         else:
             stats.rebilled = None
         stats.input_tokens += completion.input_tokens
@@ -163,25 +163,25 @@ class Model:
         stats.billed += len(prompts)  # last, since other threads wait on it and then read the rest
 
 
-def _checked(result: object) -> Answer | Mishap | None:
+def _checked(result: object) -> Answer | Failure | None:
     if isinstance(result, dict):
         result = msgspec.json.encode(result).decode()
     if isinstance(result, str):
         return Answer(result)
     if result is None or isinstance(result, Answer):
         return result
-    if mishap := as_mishap(result):
-        return mishap
+    if failure := as_failure(result):
+        return failure
     raise TypeError(
         f"respond must return a str, dict, Answer, Error, Drop, Hang, Raw or None, not {result!r}"
     )
 
 
-def _is_billed(mishap: Mishap) -> bool:
-    return not isinstance(mishap, Error) and (not isinstance(mishap, Raw) or 200 <= mishap.status < 300)
+def _is_billed(failure: Failure) -> bool:
+    return not isinstance(failure, Error) and (not isinstance(failure, Raw) or 200 <= failure.status < 300)
 
 
-def _default_text(asked: Asked, question: Question) -> str:
+def _default_text(asked: ModelRequest, question: Question) -> str:
     if not asked.api.writes_text:
         return question.prompt
     if question.instance is None:
@@ -189,7 +189,7 @@ def _default_text(asked: Asked, question: Question) -> str:
     return msgspec.json.encode(question.instance(crc32(question.prompt.encode()), 0)).decode()
 
 
-def _complete(asked: Asked, question: Question, answer: Answer | Mishap | None) -> Completion:
+def _complete(asked: ModelRequest, question: Question, answer: Answer | Failure | None) -> Completion:
     if isinstance(answer, Answer):
         input_tokens = question.input_tokens if answer.input_tokens is None else answer.input_tokens
         output_tokens = count_tokens(answer.text) if answer.output_tokens is None else answer.output_tokens

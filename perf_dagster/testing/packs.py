@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from perf_dagster.engine.packing.frame import OPENING, ROWS_HEADING
-from perf_dagster.testing.apis import Asked
+from perf_dagster.testing.apis import ModelRequest
 from perf_dagster.testing.instances import Maker
 from perf_dagster.testing.script import Answer
 
@@ -23,7 +23,7 @@ class _PlainText(Exception):
     """The rows have no schema."""
 
 
-def read_pack(asked: Asked) -> Pack | None:
+def read_pack(asked: ModelRequest) -> Pack | None:
     prompt = asked.questions[0].prompt
     if not (prompt.startswith(OPENING) and ROWS_HEADING in prompt and asked.api.writes_text):
         return None
@@ -36,7 +36,7 @@ def _filled(task: str, fields: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: fields.get(found[1], found[0]), task)
 
 
-def row_instance(asked: Asked) -> Maker | None:
+def row_instance(asked: ModelRequest) -> Maker | None:
     """What would make a row's answer if it were asked alone. None if that is plain text."""
     try:
         return asked.api.questions(_with_row_schema(asked.body), asked.request)[0].instance

@@ -8,9 +8,9 @@ from threading import Thread, current_thread
 from typing import Any, Self
 
 from perf_dagster.records import BatchError
-from perf_dagster.testing.ledger import Stats
 from perf_dagster.testing.listener import HOST, Listener
 from perf_dagster.testing.model import Model
+from perf_dagster.testing.recorder import Stats
 from perf_dagster.testing.script import Call
 from perf_dagster.testing.service import Service
 from perf_dagster.testing.settings import Settings
@@ -75,11 +75,11 @@ class SimulatedProvider:
 
     @property
     def stats(self) -> Stats:
-        return self._model.ledger.snapshot()
+        return self._model.recorder.snapshot()
 
     @property
     def calls(self) -> list[Call]:
-        return list(self._model.ledger.calls)
+        return list(self._model.recorder.calls)
 
     def configure(self, **settings: Any) -> None:
         """Change settings. They hold for every request that arrives after this returns."""
@@ -91,7 +91,7 @@ class SimulatedProvider:
         """Zero the counts, and forget the calls and the prompts seen."""
 
         async def reset() -> None:
-            self._model.ledger.reset()
+            self._model.recorder.reset()
 
         self._run(reset)
 

@@ -66,15 +66,15 @@ class Raw:
     headers: Mapping[str, str] | None = None
 
 
-Mishap = Error | Drop | Hang | Raw
-Respond = Callable[[Call], str | dict[str, Any] | Answer | Mishap | None]
-OnBatchStep = Callable[[str], Mishap | None]
+Failure = Error | Drop | Hang | Raw
+Respond = Callable[[Call], str | dict[str, Any] | Answer | Failure | None]
+OnBatchStep = Callable[[str], Failure | None]
 
 
-def as_mishap(value: object) -> Mishap | None:
+def as_failure(value: object) -> Failure | None:
     if value is Drop or value is Hang:  # the class will do for an instance
         return Drop() if value is Drop else Hang()
-    return value if isinstance(value, Mishap) else None
+    return value if isinstance(value, Failure) else None
 
 
 class Rejected(Exception):

@@ -55,7 +55,7 @@ class Service:
             case b"GET", "_stats":
                 pass
             case b"POST", "_reset":
-                self._model.ledger.reset()
+                self._model.recorder.reset()
             case b"POST", "_configure":
                 try:
                     self._model.configure(parse(request.body, _CHANGES))
@@ -64,4 +64,4 @@ class Service:
                 self.settings_changed()
             case _:
                 raise Rejected(404, f"Unknown request URL: {request.method.decode()} {path}", "unknown_url")
-        return self._model.ledger.snapshot()
+        return self._model.recorder.snapshot()

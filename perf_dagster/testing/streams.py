@@ -79,7 +79,7 @@ def _chat(request: Body, reply: Body) -> Iterator[Body]:
 def _messages(reply: Body) -> Iterator[Body]:
     ending = {name: reply[name] for name in ("stop_reason", "stop_sequence", "stop_details")}
     usage = reply.get("usage")
-    start = reply | dict.fromkeys(ending) | {"content": []}
+    start: Body = reply | dict.fromkeys(ending) | {"content": []}
     yield {
         "type": "message_start",
         "message": start | ({"usage": usage | {"output_tokens": 1}} if usage else {}),
@@ -105,9 +105,10 @@ def _responses(reply: Body) -> Iterator[Body]:
     (item,) = reply["output"]
     (part,) = item["content"]
     kind = part["type"]
-    field, extras = ("refusal", {}) if kind == "refusal" else ("text", {"logprobs": []})
+    field = "refusal" if kind == "refusal" else "text"
+    extras: Body = {} if kind == "refusal" else {"logprobs": []}
     place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-    empty = reply | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    empty: Body = reply | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
     steps: list[tuple[str, Body]] = [
         ("created", {"response": empty}),
         ("output_item.added", {"output_index": 0, "item": item | {"status": "in_progress", "content": []}}),

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from perf_dagster.testing.http import JSON, REASONS, Delivery, Request, header_lines, raw_response, response
-from perf_dagster.testing.script import Error, Mishap, Raw
+from perf_dagster.testing.script import Error, Failure, Raw
 
 # A random start keeps the ids of one server apart from those of the next.
 _serials = count(int.from_bytes(os.urandom(8)) << 32)
@@ -48,10 +48,10 @@ class Vendor(ABC):
     def fail(self, error: Error, headers: bytes = b"") -> bytes:
         return self.respond(self.error_body(error), error.status, headers + header_lines(error.headers))
 
-    def delivery(self, mishap: Mishap, headers: bytes = b"") -> Delivery:
-        if isinstance(mishap, Error):
-            return self.fail(mishap, headers)
-        return raw_response(mishap) if isinstance(mishap, Raw) else mishap
+    def delivery(self, failure: Failure, headers: bytes = b"") -> Delivery:
+        if isinstance(failure, Error):
+            return self.fail(failure, headers)
+        return raw_response(failure) if isinstance(failure, Raw) else failure
 
 
 def _message(error: Error) -> str:

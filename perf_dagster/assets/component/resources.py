@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 from urllib.parse import parse_qs, urlsplit
 
 import dagster as dg
-from pydantic import Field, create_model
+from pydantic import Field, ValidationError, create_model
 
 from perf_dagster.assets.clouds import BedrockProvider, VertexProvider
 from perf_dagster.assets.providers import AnthropicProvider, OpenAIProvider, Provider
@@ -54,7 +54,11 @@ class _ProviderSecrets(dg.Model, dg.Resolvable):
                 raise BatchError(
                     f"provider.{name} is empty. Set its variable, or leave it out for the default."
                 )
-        return kind(**{name: value for name, value in options.items() if value is not None})
+        try:
+            return kind(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BatchError(f"provider.{problem['loc'][0]}: {problem['msg']}.") from None
 
 
 def _options() -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Completion(Struct, gc=False):
     cache_write_tokens: int = 0
 
 
-class Asked(Struct, gc=False):
+class ModelRequest(Struct, gc=False):
     """A model request, live or from a batch, once it has been read."""
 
     api: "Api"
@@ -74,7 +74,7 @@ class Api(ABC):
     def questions(self, body: Body, request: Request) -> list[Question]: ...
 
     @abstractmethod
-    def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body: ...
+    def reply(self, asked: ModelRequest, completions: list[Completion], settings: Settings) -> Body: ...
 
     def is_streamed(self, body: Body) -> bool:
         return bool(body.get("stream"))
@@ -83,7 +83,7 @@ class Api(ABC):
         # Azure's older URLs name the model in the path.
         return body.get("model") or request.path.partition("/deployments/")[2].partition("/")[0]
 
-    def read(self, data: bytes | msgspec.Raw, request: Request, *, batch: bool = False) -> Asked:
+    def read(self, data: bytes | msgspec.Raw, request: Request, *, batch: bool = False) -> ModelRequest:
         body = parse(data, _BODY)
         model = self.model(body, request)
         if not model or not isinstance(model, str):
@@ -93,7 +93,7 @@ class Api(ABC):
         if body.get("stream_options") and not body.get("stream"):
             raise Rejected(400, "stream_options: only allowed when stream is true")
         try:
-            return Asked(self, request, body, model, self.questions(body, request), batch)
+            return ModelRequest(self, request, body, model, self.questions(body, request), batch)
         except KeyError as error:
             raise Rejected(400, f"{error.args[0]}: the field is required") from None
         except (TypeError, AttributeError) as error:

@@ -4,10 +4,10 @@ import time
 
 from perf_dagster.testing.apis.base import (
     Api,
-    Asked,
     Body,
     Completion,
     Conversation,
+    ModelRequest,
     Question,
     positive_integer,
 )
@@ -44,7 +44,7 @@ class Chat(Api):
                 anthropic_instance(output["json_schema"]["schema"])  # a gateway passes on Claude's refusal
         return [question]
 
-    def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:
+    def reply(self, asked: ModelRequest, completions: list[Completion], settings: Settings) -> Body:
         (completion,) = completions
         refused = completion.finish == "refusal"
         reply: Body = {

@@ -1,6 +1,6 @@
 """OpenAI's Embeddings."""
 
-from perf_dagster.testing.apis.base import Api, Asked, Body, Completion, Question, positive_integer
+from perf_dagster.testing.apis.base import Api, Body, Completion, ModelRequest, Question, positive_integer
 from perf_dagster.testing.defaults import count_tokens, default_embedding
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.script import Rejected
@@ -37,7 +37,7 @@ class Embeddings(Api):
             raise Rejected(400, message, "max_tokens_per_request")
         return list(map(Question, inputs, tokens))
 
-    def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:
+    def reply(self, asked: ModelRequest, completions: list[Completion], settings: Settings) -> Body:
         dimensions = asked.body.get("dimensions") or settings.embedding_dimensions
         packed = asked.body.get("encoding_format") == "base64"
         data = []

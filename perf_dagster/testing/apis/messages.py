@@ -7,10 +7,10 @@ import msgspec
 
 from perf_dagster.testing.apis.base import (
     Api,
-    Asked,
     Body,
     Completion,
     Conversation,
+    ModelRequest,
     Prefix,
     Question,
     positive_integer,
@@ -61,7 +61,7 @@ class Messages(Api):
             question.instance = unchecked_instance(tool["input_schema"])
         return [question]
 
-    def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:
+    def reply(self, asked: ModelRequest, completions: list[Completion], settings: Settings) -> Body:
         (completion,) = completions
         refused = completion.finish == "refusal"
         reply: Body = {

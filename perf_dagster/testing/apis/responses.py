@@ -4,10 +4,10 @@ import time
 
 from perf_dagster.testing.apis.base import (
     Api,
-    Asked,
     Body,
     Completion,
     Conversation,
+    ModelRequest,
     Question,
     positive_integer,
 )
@@ -57,7 +57,7 @@ class Responses(Api):
             question.instance = openai_instance(output["type"], output)
         return [question]
 
-    def reply(self, asked: Asked, completions: list[Completion], settings: Settings) -> Body:
+    def reply(self, asked: ModelRequest, completions: list[Completion], settings: Settings) -> Body:
         (completion,) = completions
         cut_off = completion.finish == "length"
         status = "incomplete" if cut_off else "completed"

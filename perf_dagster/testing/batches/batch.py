@@ -30,7 +30,7 @@ class Batch(Stored):
         self._api = api
         self._waiting = rows
         model.random.shuffle(rows)  # results come in any order
-        model.ledger.stats.batches_created += 1
+        model.recorder.stats.batches_created += 1
 
     @abstractmethod
     def _write_result(self, custom_id: str, result: Body | Error | Raw, billed: list[Completion]) -> None: ...
@@ -82,12 +82,12 @@ class Batch(Stored):
             self._write_result(custom_id, error, [])
             return
 
-        billed, mishap = model.answer(asked, calls, now, now)
-        if mishap is None:
+        billed, failure = model.answer(asked, calls, now, now)
+        if failure is None:
             self._write_result(custom_id, self._api.reply(asked, billed, model.settings), billed)
-        elif isinstance(mishap, Error | Raw):
-            self._write_result(custom_id, mishap, billed)
-        elif isinstance(mishap, Hang):
+        elif isinstance(failure, Error | Raw):
+            self._write_result(custom_id, failure, billed)
+        elif isinstance(failure, Hang):
             self._write_unfinished(custom_id, "expire")
         # A dropped row is in no result at all.
 

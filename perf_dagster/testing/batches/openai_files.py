@@ -40,7 +40,7 @@ class OpenAIFiles:
 
     def store(self, file: File) -> File:
         self.collection.items[file.id] = file
-        self._model.ledger.stats.files += 1
+        self._model.recorder.stats.files += 1
         return file
 
     def upload(self, request: Request) -> Body:
@@ -74,7 +74,7 @@ class OpenAIFiles:
 
     def delete(self, request: Request, file_id: str) -> Body:
         del self.collection.items[self.collection.get(request, file_id).id]
-        self._model.ledger.stats.files -= 1
+        self._model.recorder.stats.files -= 1
         return {"id": file_id, "object": "file", "deleted": True}
 
 

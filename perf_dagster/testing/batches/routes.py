@@ -14,7 +14,7 @@ from perf_dagster.testing.batches.openai_batches import OpenAIBatches
 from perf_dagster.testing.batches.openai_files import OpenAIFiles
 from perf_dagster.testing.http import Connection, Delivery, Request, response
 from perf_dagster.testing.model import Model
-from perf_dagster.testing.script import Mishap, Rejected, as_mishap
+from perf_dagster.testing.script import Failure, Rejected, as_failure
 from perf_dagster.testing.vendors import ANTHROPIC, OPENAI, Vendor
 
 ADVANCE_EVERY_S = 0.02
@@ -99,20 +99,20 @@ class BatchRoutes:
 
     def _serve(self, route: Route, request: Request, *ids: str) -> Delivery:
         vendor = route.vendor
-        if mishap := self._model.access_error(vendor, request) or self._hook(f"before_{route.step}"):
-            return vendor.delivery(mishap)
+        if failure := self._model.access_error(vendor, request) or self._hook(f"before_{route.step}"):
+            return vendor.delivery(failure)
         self.advance()
         try:
             result = route.serve(request, *ids)
         except Rejected as rejected:
             return vendor.fail(rejected.error)
         self.advance()
-        if mishap := self._hook(f"after_{route.step}"):
-            return vendor.delivery(mishap)
+        if failure := self._hook(f"after_{route.step}"):
+            return vendor.delivery(failure)
         if isinstance(result, bytes):
             return response(200, result, b"content-type: application/octet-stream\r\n")
         return vendor.respond(result)
 
-    def _hook(self, name: str) -> Mishap | None:
+    def _hook(self, name: str) -> Failure | None:
         hook = self._model.settings.on_batch_step
-        return None if hook is None else as_mishap(hook(name))
+        return None if hook is None else as_failure(hook(name))

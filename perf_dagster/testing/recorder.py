@@ -22,7 +22,7 @@ class Stats(Struct, kw_only=True):
     files: int = 0  # stored now
 
 
-class Ledger:
+class Recorder:
     def __init__(self) -> None:
         self.stats = Stats()
         self.calls: list[Call] = []
