@@ -22,7 +22,15 @@ _decode = msgspec.json.Decoder(list[Message]).decode
 
 def of_fields(columns: Mapping[str, ColumnValues]) -> pa.Table:
     """A column for each of a template's fields."""
-    return pa.table({name: _cut(c.texts or list(map(_shown, c.values))) for name, c in columns.items()})
+    return pa.table({name: _of_column(column) for name, column in columns.items()})
+
+
+def _of_column(column: ColumnValues) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if isinstance(column.column, list) or column.column.type not in (pa.string(), pa.large_string()):
+        return _cut(column.texts or list(map(_shown, column.values)))
+    return pc.utf8_slice_codeunits(column.column, 0, EXCERPT_CHARS).cast(pa.string()).fill_null("")
 
 
 def of_prompts(prompts: Sequence[bytes | None]) -> pa.Table:
@@ -60,7 +68,9 @@ def _shown(cell: Any) -> str:
 
 
 def _last_said(messages: list[Message]) -> str:
-    content = next(message.content for message in reversed(messages) if message.role == "user")
+    while messages[-1].role != "user":
+        messages.pop()
+    content = messages[-1].content
     if isinstance(content, str):
         return content
     return " ".join(part.text if isinstance(part, TextPart) else "[file]" for part in content)

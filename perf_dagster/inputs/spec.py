@@ -85,7 +85,8 @@ class RowSpec:
             spec.prompt = Template(self.prompt.text, names)
             for column in spec.prompt.columns:
                 if column not in names:
-                    raise BatchError(f"{names.missing(column)} {BRACES_HINT}")
+                    hint = f" {BRACES_HINT}" if set(column) & set(":!,\"'") else ""
+                    raise BatchError(names.missing(column) + hint)
         return spec
 
 

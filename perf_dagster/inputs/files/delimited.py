@@ -7,7 +7,7 @@ piece that holds anything else, `RowReader` takes over, which is slower and can 
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -23,6 +23,12 @@ from perf_dagster.inputs.tables import BLOCK_BYTES, BLOCK_ROWS, ReadOptions, in_
 
 _TOP_CHARS = 1_000_000  # in which the header must stand
 _TEXT = pa.large_string()
+
+
+class _Lines(NamedTuple):
+    text: str
+    first: int  # the number of the first
+    well_quoted: bool  # they are whole rows, and every quoted cell is closed
 
 
 class DelimitedTable:
@@ -56,10 +62,10 @@ class DelimitedTable:
         if len(self._header) > 1 and all(name.startswith(" ") for name in self._header[1:]):
             padded = Dialect(delimiter, padded=True)
             dialect = (
-                padded if padded.is_padded_throughout(text for text, _ in self._texts(padded)) else dialect
+                padded if padded.is_padded_throughout(lines.text for lines in self._body(padded)) else dialect
             )
         if delimiter == "\t":
-            texts = (dialect.unpadded(text) for text, _ in self._texts(dialect))
+            texts = (dialect.unpadded(lines.text) for lines in self._body(dialect))
             quoted = any(cell.lastindex for text in texts for cell in dialect.quoted_cells(text))
             dialect = dialect._replace(quoted=quoted)
         return dialect
@@ -75,8 +81,8 @@ class DelimitedTable:
         self._kept = [n for n in range(len(self._header)) if n not in unused]
         self.names = [column_name(self._header[n], n) for n in self._kept]
 
-    def _texts(self, dialect: Dialect) -> Iterator[tuple[str, bool]]:
-        """The text below the header, in whole lines, and whether they are whole, well-quoted rows too."""
+    def _body(self, dialect: Dialect) -> Iterator[_Lines]:
+        """The text below the header, cut between rows where that can be told, and else between lines."""
         text, skip, line = "", self._start, self._first_line
         for piece in text_pieces(self._file, self._encoding):
             text, skip = text + piece[skip:], max(0, skip - len(piece))
@@ -85,31 +91,31 @@ class DelimitedTable:
                 raise row_too_long(self._file, line)
             if end:
                 rows, text = text[:end], text[end:]
+                yield _Lines(rows, line, bool(whole))
                 line += count_lines(rows)
-                yield rows, bool(whole)
         if text:
             text += "" if last_line_end(text) == len(text) else "\n"
-            yield text, dialect.whole_rows_end(text) == len(text)
+            yield _Lines(text, line, dialect.whole_rows_end(text) == len(text))
 
     def _pieces(self) -> Iterator[list[Any]]:
         """Every column of the header, for one or more rows at a time."""
-        texts, line = self._texts(self._dialect), self._first_line
-        for text, well_quoted in texts:
-            columns = self._parse(text) if well_quoted else None
+        body = self._body(self._dialect)
+        for lines in body:
+            columns = self._parse(lines.text) if lines.well_quoted else None
             if columns is None:
-                rows = self._reader().rows(chain([text], (text for text, _ in texts)), line)
+                rows = self._rows(chain([lines], body), lines.first)
                 place = f"line {{}} of {self._file.label}"
                 yield from _as_columns(data_rows(rows, self._header, self._every_row, place))
                 return
-            line += count_lines(text)
             if len(columns[0]):
                 yield columns
 
-    def _reader(self) -> RowReader:
-        return RowReader(self._header, self._dialect, self._file.label)
+    def _rows(self, body: Iterator[_Lines], first_line: int) -> Iterator[Row]:
+        reader = RowReader(self._header, self._dialect, self._file.label)
+        return reader.rows((lines.text for lines in body), first_line)
 
     def _every_row(self) -> Iterator[Row]:
-        return self._reader().rows((text for text, _ in self._texts(self._dialect)), self._first_line)
+        return self._rows(self._body(self._dialect), self._first_line)
 
     def _parse(self, text: str) -> list[Any] | None:
         """None unless every line is certain to be data."""

@@ -24,10 +24,21 @@ def matching_files(source: Location) -> list[SourceFile]:
         if source.is_file():
             return [SourceFile(source)]
         files = _dataset(source) if source.is_dir() else _glob(source)
+        if files and files[0].format in PARQUET_SUFFIXES:
+            _refuse_table_formats(files[0].location.parents[len(files[0].folders)])
     if not files:
         shown = shown_path(source.absolute())
         raise BatchError(f"No file matches the source {shown}. Check the path, and that it may be read.")
     return files
+
+
+def _refuse_table_formats(folder: Location) -> None:
+    for log, kind in _TABLE_LOGS.items():
+        if (folder / log).exists():
+            raise BatchError(
+                f"{shown_path(folder)} is a {kind} table, whose files also hold its deleted rows. "
+                "Load it in an asset of its own."
+            )
 
 
 def _glob(pattern: Location) -> list[SourceFile]:
@@ -51,12 +62,6 @@ def _glob(pattern: Location) -> list[SourceFile]:
 
 def _dataset(folder: Location) -> list[SourceFile]:
     """The parts of a Parquet dataset, as Spark, Hive, pandas, Polars and DuckDB write one."""
-    for log, kind in _TABLE_LOGS.items():
-        if (folder / log).exists():
-            raise BatchError(
-                f"The source {shown_path(folder)} is a {kind} table, whose files also hold deleted rows. "
-                "Load it in an asset of its own."
-            )
     literal = Path(glob.escape(str(folder))) if isinstance(folder, Path) else folder
     files = []
     for found in _glob(literal / "**" / "*"):
