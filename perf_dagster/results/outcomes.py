@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from perf_dagster.policy import ItemRun
-from perf_dagster.records import BatchError, Outcome, Problem, Reply
+from perf_dagster.records import Outcome, Problem, Reply
 from perf_dagster.results.outputs import Output
 from perf_dagster.results.tables import DEFINITION, FAILURE_SCHEMA, POSITION, USAGE_FIELDS
 from perf_dagster.store.answers import Answers, Origin
-from perf_dagster.wire import Pricer, WireFormat
+from perf_dagster.wire import Pricer, WireFormat, unknown_format
 
 
 @dataclass
@@ -127,10 +127,7 @@ class OutcomeReader:
         if origin_id not in self._sources:
             origin = self._origins[origin_id]
             if origin.format not in self._formats:
-                raise BatchError(
-                    f"Some stored replies are in the format {origin.format!r}, which only the provider "
-                    "that bought them can read. Use that provider, or name their rows in `redo`."
-                )
+                raise unknown_format(origin.format)
             pricer = self._pricer_for(origin) if self._pricer_for else None
             known = pricer if pricer and pricer.known else None
             self._sources[origin_id] = (origin, self._formats[origin.format].read, known)

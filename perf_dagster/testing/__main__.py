@@ -1,6 +1,7 @@
 """`python -m perf_dagster.testing`: the simulated provider as a process of its own."""
 
 import gc
+import json
 import signal
 import sys
 from threading import Event
@@ -31,6 +32,8 @@ def _option(field: inspect.Field) -> click.Option | None:
             return click.Option(
                 [f"--{flag}"], metavar="A,B", callback=lambda _, __, names: names and names.split(",")
             )
+        case inspect.DictType():
+            return click.Option([f"--{flag}"], metavar="JSON", type=json.loads, default="{}")
         case inspect.CustomType():  # a function, which no command line can give
             return None
     return click.Option([f"--{flag}"], type=_PLAIN_TYPES[type(kind)], **common)

@@ -22,6 +22,7 @@ class Server:
     headers: Mapping[str, str] = field(default_factory=dict)
     timeout_s: float = 600
     endpoint_id: str | None = None
+    id_as_typed: bool = False  # whether an endpoint_id that is a URL keeps its own spelling
     schema_in_prompt: bool = False
     # (model, field) for each field of our own adding that this server has refused by name.
     refused: set[tuple[str, str]] = field(default_factory=set, init=False, compare=False)
@@ -56,6 +57,8 @@ class Server:
 
         It may hold a key that is part of the URL's path. Show or store `label` instead.
         """
+        if self.endpoint_id and self.id_as_typed:
+            return self.endpoint_id
         as_url = urls.split(self.endpoint_id or self.base_url)
         return urls.address(as_url) if as_url else self.endpoint_id or self.address
 

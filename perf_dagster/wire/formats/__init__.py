@@ -45,7 +45,7 @@ def unknown_format(name: str) -> BatchError:
     return BatchError(
         f"Some stored replies are in the format {name!r}, which no installed package provides. Add "
         f'{name} = "your_module:YourFormat" under [project.entry-points."{ENTRY_POINT_GROUP}"] in your '
-        "pyproject.toml, and install your package again."
+        "pyproject.toml, and install your package again. Or use the provider that bought them."
     )
 
 
