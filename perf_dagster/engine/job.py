@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from perf_dagster.engine.batch import LedgerView, Step
 from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
 from perf_dagster.engine.errors import SupersededError, UnusablePlanError
@@ -24,14 +23,14 @@ from perf_dagster.engine.planning.columns import check_columns, remember_columns
 from perf_dagster.engine.planning.planner import Planner, PlanReport
 from perf_dagster.engine.planning.rebuy import check_rebuy
 from perf_dagster.engine.published import ROW_COUNT, PublishedRows
-from perf_dagster.engine.sending.step import DRAIN_S, Progress
+from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
 from perf_dagster.engine.sink import Event, Sink
 from perf_dagster.policy import plan_shards, summarize_run
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import Schemas, table_schemas
 from perf_dagster.store import Store
 from perf_dagster.store.plans import ASIDE, TEMPORARY, Plan
-from perf_dagster.store.submissions import Wish as Instruction
+from perf_dagster.store.submissions import Instruction
 from perf_dagster.wire import FORMATS
 
 PROGRESS_EVERY_S = 0.2
@@ -61,7 +60,7 @@ class Job:
         self.bound = BoundDefinition(definition, provider)
         self.stored = store.batch(definition.stored_name)
         self.plans = self.stored.plans(partition.key, deployment)
-        self.ledger = LedgerView(self.stored.ledger(id))
+        self.ledger = self.stored.ledger(id, partition.key)
         self.reader = OutcomeReader(
             self.stored.answers,
             definition.output,
@@ -77,9 +76,9 @@ class Job:
         """Read the source, and record what is still to be sent. It costs nothing."""
         options = options or PlanOptions()
         if options.cancel_provider_batches:
-            self.stored.submissions.wish(Instruction.CANCEL)
+            self.stored.submissions.instruct(Instruction.CANCEL)
         if options.forget_provider_batches:
-            self.stored.submissions.wish(Instruction.FORGET)
+            self.stored.submissions.instruct(Instruction.FORGET)
 
         def checked_schemas(carried: pa.Schema) -> Schemas:
             schemas = self._schemas(carried)

@@ -54,7 +54,7 @@ class TokenMeter:
         return self._bytes / self._replies if self._replies else 0.0
 
 
-class _Lane(Struct, gc=False):
+class _Limit(Struct, gc=False):
     """One limit, as the seconds of it that a request uses up."""
 
     each_s: float
@@ -75,28 +75,28 @@ class Pacer:
         self.output_counts = False
         self.free_at = -math.inf
         self.rate = math.inf  # requests a second, of the mean size
-        self._lanes: dict[str, _Lane] = {}
+        self._paced: dict[str, _Limit] = {}
         self._input_limit = math.inf
 
     def charge(self, now: float, size: int) -> None:
         free_at = now
-        for lane in self._lanes.values():
-            start = now - lane.catch_up_s
-            if lane.free_at > start:
-                start = lane.free_at
-            cost_s = lane.each_s + lane.per_byte_s * size
-            lane.free_at = start = start + (cost_s if cost_s < lane.longest_s else lane.longest_s)
+        for limit in self._paced.values():
+            start = now - limit.catch_up_s
+            if limit.free_at > start:
+                start = limit.free_at
+            cost_s = limit.each_s + limit.per_byte_s * size
+            limit.free_at = start = start + (cost_s if cost_s < limit.longest_s else limit.longest_s)
             if start > free_at:
                 free_at = start
         self.free_at = free_at
 
     def forgo_catch_up(self, now: float) -> None:
-        for lane in self._lanes.values():
-            lane.free_at = max(lane.free_at, now)
+        for limit in self._paced.values():
+            limit.free_at = max(limit.free_at, now)
 
     def reprice(self, fraction: float, learnt_rate: float) -> None:
         """Pace at `fraction` of the limits as they are now known, and of `learnt_rate` a second."""
-        lanes = {}
+        paced = {}
         self._input_limit = math.inf
         tightest, tightest_s = None, 0.0
         for name, per_minute, each, per_byte in self._limits(learnt_rate):
@@ -108,13 +108,13 @@ class Pacer:
             typical_s = (each + per_byte * self.meter.mean_size) * unit_s
             # One huge row costs a minute at most. Rows that all cost more get no such discount.
             longest_s = max(MINUTE_S, min(typical_s, MINUTE_S / fraction)) if per_byte else math.inf
-            free_at = self._lanes[name].free_at if name in self._lanes else -math.inf
-            lanes[name] = _Lane(each * unit_s, per_byte * unit_s, free_at, longest_s)
+            free_at = self._paced[name].free_at if name in self._paced else -math.inf
+            paced[name] = _Limit(each * unit_s, per_byte * unit_s, free_at, longest_s)
             if typical_s >= tightest_s:
-                tightest, tightest_s = lanes[name], typical_s
+                tightest, tightest_s = paced[name], typical_s
         if tightest:
             tightest.catch_up_s = CATCH_UP_S
-        self._lanes = lanes
+        self._paced = paced
         self.rate = 1 / tightest_s if tightest_s else math.inf
 
     def exceeded_token_limit(self, size: int) -> float | None:

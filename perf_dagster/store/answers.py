@@ -38,7 +38,9 @@ class Origin(Struct, frozen=True):
     by_batch_api: bool
 
 
-class Answer(Struct, gc=False):
+class StoredReply(Struct, gc=False):
+    """It is the row's answer if the output accepts it."""
+
     id: bytes
     revision: int
     origin: int | None
@@ -65,8 +67,13 @@ class FailedAttempt(Struct, gc=False):
     failed_at: float = 0.0
 
     def __post_init__(self) -> None:
-        # A provider's message may quote anything, and PostgreSQL's text holds no NUL.
-        self.message = self.message.replace("\0", "").encode(errors="replace").decode()
+        self.message = _storable(self.message)
+        self.reply = self.reply and _storable(self.reply)
+
+
+def _storable(text: str) -> str:
+    """A provider may say anything, and PostgreSQL's text holds no NUL and no half character."""
+    return text.replace("\0", "").encode(errors="replace").decode()
 
 
 class Answers:
@@ -74,14 +81,14 @@ class Answers:
         self._db = db
         self._batch = batch
 
-    def save(self, connection: sa.Connection, new: Sequence[Answer]) -> None:
+    def save(self, connection: sa.Connection, new: Sequence[StoredReply]) -> None:
         """Keep each answer, unless its row has one of the same or a later revision."""
         self._db.insert_many(connection, answers.c, self._rows(new), _IF_NEWER)
 
     def save_failed_attempts(self, connection: sa.Connection, new: Sequence[FailedAttempt]) -> None:
         self._db.insert_many(connection, failed_attempts.c, self._rows(new), _UNLESS_OLDER)
 
-    def _rows(self, records: Sequence[Answer] | Sequence[FailedAttempt]) -> list[tuple[Any, ...]]:
+    def _rows(self, records: Sequence[StoredReply] | Sequence[FailedAttempt]) -> list[tuple[Any, ...]]:
         # PostgreSQL refuses a statement that names one row twice.
         return list({record.id: (self._batch, *astuple(record)) for record in records}.values())
 
@@ -130,6 +137,13 @@ class Answers:
         if bought_after is not None:
             query = query.where(answers.c.bought_at > bought_after)
         return int(self._db.value(query))
+
+    def any_bought_by(self, definition: str) -> bool:
+        ours = sa.select(origins.c.id).where(
+            origins.c.batch == self._batch, origins.c.definition == definition
+        )
+        bought = sa.exists().where(answers.c.batch == self._batch, answers.c.origin.in_(ours))
+        return bool(self._db.value(sa.select(bought)))
 
     def delete(self, ids: Sequence[bytes]) -> None:
         for piece in pieces(ids):

@@ -1,11 +1,14 @@
-"""The idempotency store for users' own assets: the batches' answers and leases, behind text keys."""
+"""Says whether work is fresh, in flight or done, and claims it: for batches, and for users' own assets."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 
+import sqlalchemy as sa
+from msgspec import Struct
+
 from perf_dagster.policy import IdempotencyLookup, IdempotencyState
-from perf_dagster.store.answers import FINGERPRINT_BYTES, Answer, Answers, answer_id
+from perf_dagster.store.answers import FINGERPRINT_BYTES, Answers, FailedAttempt, StoredReply, answer_id
 from perf_dagster.store.database import Database, pieces
 from perf_dagster.store.leases import Lease, live_claims
 from perf_dagster.store.schema import claims
@@ -15,6 +18,17 @@ DONE = IdempotencyLookup(IdempotencyState.DONE)
 IN_FLIGHT = IdempotencyLookup(IdempotencyState.IN_FLIGHT)
 
 
+class Key(Struct, frozen=True, gc=False):
+    """A batch's rows are claimed a shard at a time. A text key is a scope by itself, and so is a shard."""
+
+    id: bytes
+    scope: bytes  # what is claimed to work on it
+    revision: int = 0  # it is done once its answer has reached this
+
+
+Keys = Sequence[str] | Sequence[Key]
+
+
 class IdempotencyStore:
     """Do the work for a key only when `begin` says `fresh`, then `complete` it.
 
@@ -22,16 +36,19 @@ class IdempotencyStore:
     has been dead for the length of a lease. A result lasts for `window`, or for good without one.
     """
 
-    def __init__(self, db: Database, batch: int, window: timedelta | None = None) -> None:
+    def __init__(
+        self, db: Database, batch: int, window: timedelta | None = None, lease: Lease | None = None
+    ) -> None:
+        """Without a `lease`, it takes one when it needs one, and another if that is lost."""
         if window is not None and not (isinstance(window, timedelta) and window > timedelta(0)):
             raise ValueError(f"window must be a positive timedelta or None, not {window!r}")
         self._db = db
         self._batch = batch
         self._window = window
         self._answers = Answers(db, batch)
-        self._lease: Lease | None = None
-        self._begun: dict[bytes, Lease] = {}
-        self._lock = threading.Lock()
+        self._lease = self._given_lease = lease
+        self._begun: dict[bytes, Lease] = {}  # by scope
+        self._lock = threading.RLock()
 
     def peek(self, key: str) -> IdempotencyLookup:
         """Look a key up without claiming it."""
@@ -46,61 +63,86 @@ class IdempotencyStore:
 
     def size(self) -> int:
         """How many keys are done or in flight."""
-        claimed = [scope for (scope,) in self._db.rows(live_claims(self._db, self._batch))]
+        claimed = [Key(scope, scope) for (scope,) in self._db.rows(live_claims(self._db, self._batch))]
         return self._answers.count(bought_after=self._expiry()) + len(claimed) - len(self._done(claimed))
 
-    def peek_many(self, keys: Sequence[str]) -> list[IdempotencyLookup]:
-        ids = _ids(keys)
+    def peek_many(self, keys: Keys) -> list[IdempotencyLookup]:
+        keys = _resolved(keys)
+        # The rows of a shard that we have begun are ours to work on, so for us they are fresh.
+        scopes = list({key.scope for key in keys if key.id == key.scope or key.scope not in self._begun})
         # Claims are read first: a key that is completed between the two reads must not look fresh.
-        live = live_claims(self._db, self._batch)
-        claimed = [
-            row for piece in pieces(ids) for row in self._db.rows(live.where(claims.c.scope.in_(piece)))
-        ]
-        known = {scope: IN_FLIGHT for (scope,) in claimed} | self._done(ids)
-        return [known.get(id, FRESH) for id in ids]
+        queries = (live_claims(self._db, self._batch).where(claims.c.scope.in_(s)) for s in pieces(scopes))
+        claimed = {scope for query in queries for (scope,) in self._db.rows(query)}
+        done = self._done(keys)
+        return [done.get(key.id, IN_FLIGHT if key.scope in claimed else FRESH) for key in keys]
 
-    def begin_many(self, keys: Sequence[str]) -> list[IdempotencyLookup]:
-        ids = _ids(keys)
+    def begin_many(self, keys: Keys) -> list[IdempotencyLookup]:
+        keys = _resolved(keys)
         with self._lock:
-            if self._lease is None or self._lease.lost:
+            if self._lease is None or (self._lease.lost and self._given_lease is None):
                 self._lease = Lease(self._db)
             lease = self._lease
-            done = self._done(ids)
-            wanted = {id for id in ids if id not in done and self._begun.get(id) is not lease}
+            done = self._done(keys)
+            wanted = {
+                key.scope for key in keys if key.id not in done and self._begun.get(key.scope) is not lease
+            }
             won = set(lease.claim(self._batch, list(wanted))) if wanted else set()
-            done_meanwhile = self._done(list(won))
+            done_meanwhile = self._done([key for key in keys if key.scope in won])
             lease.release(self._batch, list(done_meanwhile))
             done |= done_meanwhile
 
-            def look_up(id: bytes) -> IdempotencyLookup:
-                if id in done or id not in won:
-                    return done.get(id, IN_FLIGHT)
-                won.remove(id)  # a key that is named twice is fresh once
-                self._begun[id] = lease
+            def look_up(key: Key) -> IdempotencyLookup:
+                if key.id in done or key.scope not in won:
+                    return done.get(key.id, IN_FLIGHT)
+                won.remove(key.scope)  # a key that is named twice is fresh once
+                self._begun[key.scope] = lease
                 return FRESH
 
-            return [look_up(id) for id in ids]
+            return [look_up(key) for key in keys]
 
     def complete_many(self, results: Mapping[str, str]) -> None:
         """Store results. One whose claim was taken over is kept only if the key has no other."""
-        for key, result in results.items():
+        for text, result in results.items():
             if not isinstance(result, str):
-                raise ValueError(f"The result for {key!r} must be text, not {type(result).__name__}")
-        ids = _ids(list(results))
+                raise ValueError(f"The result for {text!r} must be text, not {type(result).__name__}")
+        keys = _resolved(list(results))
         with self._lock:
-            held = self._lease is not None and self._db.write(self._lease.renew_if_ours)
-            late = self._done([id for id in ids if id in self._begun and self._begun[id].lost])
-            stored = self._answers.find(ids, "revision")
+            if self._lease is not None:
+                self._db.write(self._lease.renew_if_ours)  # to learn whether it is lost
+            late = self._done([key for key in keys if key.id in self._begun and self._begun[key.id].lost])
+            stored = self._answers.find([key.id for key in keys], "revision")
             now = self._db.clock()
-            new = [
-                Answer(id, stored[id].revision + 1 if id in stored else 0, None, 1, False, now, None, reply)
-                for id, reply in zip(ids, map(_encode, results.values()), strict=True)
-                if id not in late
-            ]
-            self._db.write(lambda connection: self._answers.save(connection, new))
-            begun = [id for id in ids if self._begun.pop(id, None)]
-            if self._lease is not None and held:
-                self._lease.release(self._batch, begun)
+            replies = []
+            for key, result in zip(keys, results.values(), strict=True):
+                revision = stored[key.id].revision + 1 if key.id in stored else 0
+                raw = result.encode(errors="surrogatepass")
+                replies.append(StoredReply(key.id, revision, None, 1, False, now, None, raw))
+            self.save([reply for reply in replies if reply.id not in late])
+            self.release(keys)
+
+    def save(
+        self,
+        replies: Sequence[StoredReply],
+        failures: Sequence[FailedAttempt] = (),
+        also: Callable[[sa.Connection], None] | None = None,
+    ) -> None:
+        """One transaction. A paid reply is worth keeping whoever has its row by now; a failure is not."""
+
+        def save(connection: sa.Connection) -> None:
+            self._answers.save(connection, replies)
+            if failures and self._lease is not None and self._lease.renew_if_ours(connection):
+                self._answers.save_failed_attempts(connection, failures)
+            if also is not None:
+                also(connection)
+
+        self._db.write(save)
+
+    def release(self, keys: Keys) -> None:
+        """Give up the claims on these keys."""
+        with self._lock:
+            scopes = [key.scope for key in _resolved(keys) if self._begun.pop(key.scope, None)]
+            if self._lease is not None:
+                self._lease.release(self._batch, scopes)
 
     def close(self) -> None:
         """Give up the keys that were begun and not completed."""
@@ -113,18 +155,24 @@ class IdempotencyStore:
     def _expiry(self) -> float:
         return 0.0 if self._window is None else self._db.clock() - self._window.total_seconds()
 
-    def _done(self, ids: Sequence[bytes]) -> dict[bytes, IdempotencyLookup]:
+    def _done(self, keys: Sequence[Key]) -> dict[bytes, IdempotencyLookup]:
+        """Only text keys come with their results. A batch reads its replies when it judges them."""
         expiry = self._expiry()
+        columns = ["revision", "bought_at", *(["reply"] if keys and keys[0].id == keys[0].scope else [])]
+        stored = self._answers.find([key.id for key in keys], *columns)
         return {
-            id: IdempotencyLookup(IdempotencyState.DONE, reply.decode(errors="surrogatepass"))
-            for id, bought_at, reply in self._answers.find(ids, "bought_at", "reply").values()
-            if bought_at > expiry
+            key.id: IdempotencyLookup(DONE.state, row[3].decode(errors="surrogatepass"))
+            if len(row) > 3
+            else DONE
+            for key in (keys if stored else ())
+            if (row := stored.get(key.id)) is not None and row[1] >= key.revision and row[2] > expiry
         }
 
 
-def _ids(keys: Sequence[str]) -> list[bytes]:
-    return [answer_id(key, bytes(FINGERPRINT_BYTES)) for key in keys]
+def _resolved(keys: Keys) -> list[Key]:
+    return [key if isinstance(key, Key) else _text_key(key) for key in keys]
 
 
-def _encode(result: str) -> bytes:
-    return result.encode(errors="surrogatepass")
+def _text_key(text: str) -> Key:
+    id = answer_id(text, bytes(FINGERPRINT_BYTES))
+    return Key(id, id)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
+from msgspec import msgpack
 
 from perf_dagster.records import BatchError
 from perf_dagster.store.database import Database
@@ -96,6 +97,17 @@ def _add_spending_and_row_states(op: "Operations") -> None:
         ("submissions", "period", sa.Text, None),
     ):
         op.add_column(PREFIX + table, sa.Column(name, kind, nullable=default is None, server_default=default))
+    op.alter_column(PREFIX + "submissions", "wish", new_column_name="instruction")
+    for outcome, state in (("permanent", "rejected"), ("quarantined", "asked_again")):
+        op.execute(f"UPDATE {PREFIX}failed_attempts SET state = '{state}' WHERE outcome = '{outcome}'")
+    submissions = sa.table(PREFIX + "submissions", sa.column("token"), sa.column("rows", sa.LargeBinary))
+    for (token,) in op.get_bind().execute(sa.select(submissions.c.token)).all():
+        this = submissions.c.token == token
+        rows = msgpack.decode(op.get_bind().execute(sa.select(submissions.c.rows).where(this)).scalar_one())
+        for row in rows:
+            never_tried, asked_again = row[5:7]
+            row[5:7] = "asked_again" if asked_again else "new" if never_tried else "failed_before", None
+        op.execute(submissions.update().where(this).values(rows=msgpack.encode(rows)))
     counts = ("billed", "unpriced", "input_tokens", "output_tokens")
     op.create_table(
         PREFIX + "spending",

@@ -212,7 +212,7 @@ submissions = _table(
     sa.Column("origin", sa.Integer, nullable=False),
     sa.Column("endpoint", sa.Text, nullable=False),
     sa.Column("account", sa.Text, nullable=False),
-    sa.Column("wish", sa.Text),
+    sa.Column("instruction", sa.Text),
     sa.Column("stage", sa.Text, nullable=False),
     sa.Column("changed_at", sa.Double, nullable=False),
     sa.Column("file_id", sa.Text),

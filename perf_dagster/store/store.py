@@ -53,7 +53,7 @@ class Store:
         return IdempotencyStore(self.db, self._register(_USER + _checked(name, "name")), window)
 
     def retry_ledger(self, job: str, budget: RetryBudget) -> RetryLedger:
-        return RetryLedger(self.db, _USER + _checked(job, "job"), budget)
+        return RetryLedger(Ledger(self.db, _USER + _checked(job, "job")), budget)
 
     def _register(self, name: str) -> int:
         query = sa.select(batches.c.id).where(batches.c.name == name)
@@ -81,8 +81,8 @@ class StoredBatch:
         query = sa.select(plans.c.period).where(plans.c.batch == self.id, plans.c.sequence.is_not(None))
         return sorted(period for (period,) in self.db.rows(query.distinct()))
 
-    def ledger(self, job: str, holder: str | None = None) -> Ledger:
-        return Ledger(self.db, f"{_BATCH}{self.id}:{job}", holder)
+    def ledger(self, job: str, period: str = "", holder: str | None = None) -> Ledger:
+        return Ledger(self.db, f"{_BATCH}{self.id}:{job}", self.id, period, holder)
 
     def claimed_scopes(self) -> set[bytes]:
         return {scope for (scope,) in self.db.rows(live_claims(self.db, self.id))}

@@ -1,14 +1,16 @@
 """The record of rows that are out in a provider's batch."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from enum import StrEnum
 
 import sqlalchemy as sa
 from msgspec import Struct, convert, msgpack
 from msgspec.structs import asdict
 
+from perf_dagster.policy.row_state import RowState
 from perf_dagster.store.database import Database
 from perf_dagster.store.leases import Lease
+from perf_dagster.store.ledger import Ledger
 from perf_dagster.store.schema import jobs, submissions
 
 
@@ -20,7 +22,7 @@ class Stage(StrEnum):
     CLOSED = "closed"  # kept so that its id is never mistaken for that of a lost batch
 
 
-class Wish(StrEnum):
+class Instruction(StrEnum):
     """What the user has asked of whoever is looking after a submission."""
 
     CANCEL = "cancel"
@@ -37,7 +39,8 @@ class Submission(Struct):
     changed_at: float = 0.0
     file_id: str | None = None
     provider_id: str | None = None
-    wish: Wish | None = None
+    instruction: Instruction | None = None
+    period: str | None = None
 
 
 class SubmittedRow(Struct, array_like=True, gc=False):
@@ -46,10 +49,10 @@ class SubmittedRow(Struct, array_like=True, gc=False):
     bucket: int
     key: str
     attempts: int = 0  # in this job
-    never_tried: bool = True  # in any job
-    asked_again: bool = False  # after an unusable reply
-    earlier_cost_usd: float | None = 0.0  # of that reply
-    reserved_usd: float = 0.0
+    state: RowState = RowState.NEW
+    last_cause: str | None = None  # of the failure that the row was last blamed for
+    paid_usd: float | None = 0.0  # for its unusable replies in this job
+    bound_usd: float = 0.0  # the most that its call should cost; worked out only under a cost cap
 
 
 class LeaseLostError(Exception):
@@ -77,14 +80,16 @@ class Submissions:
         query = sa.select(submissions.c.provider_id).where(submissions.c.provider_id.is_not(None))
         return {id for (id,) in self._db.rows(query)}
 
-    def wish(self, wish: Wish) -> None:
-        """Leave a wish on every open submission."""
+    def instruct(self, instruction: Instruction) -> None:
+        """Leave an instruction on every open submission."""
         still_open = (submissions.c.batch == self._batch) & (submissions.c.stage != Stage.CLOSED)
-        self._db.execute(submissions.update().where(still_open).values(wish=wish.value))
+        self._db.execute(submissions.update().where(still_open).values(instruction=instruction.value))
 
-    def drop_wish(self, submission: Submission) -> None:
-        same = (submissions.c.token == submission.token) & (submissions.c.wish == submission.wish)
-        self._db.execute(submissions.update().where(same).values(wish=None))
+    def drop_instruction(self, submission: Submission) -> None:
+        same = (submissions.c.token == submission.token) & (
+            submissions.c.instruction == submission.instruction
+        )
+        self._db.execute(submissions.update().where(same).values(instruction=None))
 
     def cancelled_during(self, job: str) -> bool:
         """Whether a submission that the user has cancelled was open at any time since the job began."""
@@ -93,7 +98,7 @@ class Submissions:
         )
         cancelled = sa.exists().where(
             submissions.c.batch == self._batch,
-            submissions.c.wish == Wish.CANCEL,
+            submissions.c.instruction == Instruction.CANCEL,
             (submissions.c.stage != Stage.CLOSED) | (submissions.c.changed_at >= began.scalar_subquery()),
         )
         return bool(self._db.value(sa.select(cancelled)))
@@ -103,10 +108,10 @@ class Submissions:
         lease: Lease,
         submission: Submission,
         rows: list[SubmittedRow] | None = None,
-        also: Callable[[sa.Connection], None] | None = None,
+        settle: Sequence[Ledger] = (),
     ) -> None:
         values = asdict(submission) | {"changed_at": self._db.now, "stage": submission.stage.value}
-        del values["wish"]  # the user's to write
+        del values["instruction"]  # the user's to write
         if rows is not None:
             values["rows"] = msgpack.encode(rows)
 
@@ -116,7 +121,7 @@ class Submissions:
             update = submissions.update().where(submissions.c.token == submission.token).values(values)
             if connection.execute(update).rowcount == 0:
                 connection.execute(submissions.insert().values(batch=self._batch, **values))
-            if also is not None:
-                also(connection)
+            for ledger in settle:
+                ledger.settle(connection)
 
         self._db.write(save)

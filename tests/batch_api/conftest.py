@@ -1,12 +1,13 @@
 import pytest
 
-from perf_dagster.engine.sending.batch_api import follow
+from perf_dagster.engine.sending import step
+from perf_dagster.engine.sending.control import Timing
 
 
 @pytest.fixture
 def openai(pipeline, monkeypatch):
     """A pipeline of 20 rows. The first goes live, so a first run's batch has 19."""
-    monkeypatch.setattr(follow, "LISTING_LAG_S", 0.2)
+    monkeypatch.setattr(step, "TIMING", Timing(listing_lag_s=0.2))
     pipeline.options["delivery"] = "batch_api"
     pipeline.llm["api_key"] = "first-key"
     return pipeline

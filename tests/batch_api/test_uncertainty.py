@@ -1,9 +1,11 @@
 """When we cannot tell whether a batch exists, we find out or ask. We never submit blindly."""
 
+from dataclasses import replace
+
 import pytest
 from anthropic import Anthropic
 
-from perf_dagster.engine.sending.batch_api import follow
+from perf_dagster.engine.sending import step as sending_step
 from perf_dagster.testing import Drop, Error
 from tests.batch_api.steering import AT_ONCE, Steps, assert_each_row_bought_once, leave_out, once, release_at
 
@@ -26,7 +28,7 @@ def test_an_upload_whose_answer_is_lost_leaves_no_file(openai, provider):
 
 
 def test_a_batch_that_is_listed_late(either, provider, monkeypatch):
-    monkeypatch.setattr(follow, "LISTING_LAG_S", 60)
+    monkeypatch.setattr(sending_step, "TIMING", replace(sending_step.TIMING, listing_lag_s=60))
     provider.configure(batch_list_lag_s=60)
     Steps(
         provider,

@@ -128,7 +128,7 @@ def test_sigterm_stores_the_calls_in_flight_and_records_the_finished_buckets(chi
 
 
 def test_terminate_gives_up_on_calls_that_outlast_the_deadline(children, provider):
-    children.constants["engine.step.DRAIN_S"] = 1.0
+    children.constants["engine.sending.step.DRAIN_S"] = 1.0
     provider.configure(latency_s=600)
     child = children.start()
     wait_for_more(provider, 1)

@@ -5,7 +5,7 @@ import pytest
 
 from perf_dagster.policy import CommitMode
 from perf_dagster.policy.verdict import Verdict
-from perf_dagster.store.answers import Answer, FailedAttempt, answer_id
+from perf_dagster.store.answers import FailedAttempt, StoredReply, answer_id
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import IDLE_JOB_S, PlanSummary
@@ -16,7 +16,7 @@ ID = answer_id("key", b"f" * 16)
 
 
 def answer(id=ID, revision=0, reply=b"first"):
-    return Answer(id, revision, None, 1, False, 0.0, None, reply)
+    return StoredReply(id, revision, None, 1, False, 0.0, None, reply)
 
 
 def save(store, *new):

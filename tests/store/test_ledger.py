@@ -57,7 +57,8 @@ def test_reservations_never_add_up_to_more_than_the_cap(store):
 
 def test_saving_twice_counts_once(store):
     ledger = store.batch("b").ledger("job")
-    ledger.own.first_attempts, ledger.own.spent_usd = 5, 0.25
-    store.db.write(ledger.save)
-    store.db.write(ledger.save)
+    ledger.record_first_attempts(5)
+    ledger.record_bill(0, "model", 0.0, None, 0.25, 0.0, True)
+    ledger.flush()
+    ledger.flush()
     assert (ledger.total().first_attempts, store.batch("b").spent_usd()) == (5, 0.25)

@@ -10,7 +10,6 @@ from perf_dagster.assets.layout import BUCKET, Layout
 from perf_dagster.assets.steps.context import named_partitions, open_job
 from perf_dagster.assets.steps.previews import Previews
 from perf_dagster.assets.steps.watch import Watcher, sigterm_as_interrupt
-from perf_dagster.engine.batch import LedgerView
 from perf_dagster.engine.errors import SupersededError
 from perf_dagster.engine.job import Job
 from perf_dagster.engine.judging.buckets import add_inputs, read_buckets
@@ -98,7 +97,7 @@ def _metadata(
             "rows": rows,
             "bought": tally.replies,
             "failed": outcomes.failed if outcomes else 0,
-            "cost_usd": None if tally.unpriced else rounded(tally.cost_usd),
+            "cost_usd": rounded(tally.cost_usd),
         }
         bought += tally.replies
         reused += max(0, rows - tally.replies - (outcomes.unanswered if outcomes else 0))
@@ -111,6 +110,6 @@ def _may_have_failures(job: Job, plan: Plan, buckets: Collection[int]) -> set[in
     last = job.plans.last_verdict()
     suspects = {*plan.summary.unusable_buckets, *(last.verdict.failed_buckets if last else ())}
     for unjudged in job.plans.jobs_without_verdict(since=last.at if last else 0):
-        tallies = LedgerView(job.stored.ledger(unjudged)).by_bucket()
+        tallies = job.stored.ledger(unjudged, job.partition.key).by_bucket()
         suspects.update(bucket for bucket, tally in tallies.items() if tally.failures)
     return suspects.intersection(buckets)

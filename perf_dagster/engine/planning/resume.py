@@ -15,6 +15,7 @@ from perf_dagster.engine.options import PlanOptions
 from perf_dagster.inputs import canonical_key
 from perf_dagster.policy import IdempotencyLookup, plan_resume
 from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.results.outputs import CUT_OFF, WORTH_ASKING_AGAIN
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import ROW_BYTES, SHARD_PREFIXES, answer_id
 from perf_dagster.store.database import pieces
@@ -86,8 +87,9 @@ class Resumption:
         stored = self._answers.existing(ids) if self._origins else set()
         replaced = self._to_replace(all_ids, stored)
         stored -= replaced.keys()
-        in_flight = self._in_flight(shards).intersection(ids) - stored
-        snapshot = _Snapshot(dict.fromkeys(stored, DONE) | dict.fromkeys(in_flight, IN_FLIGHT))
+        done = stored | self._renewed_in_vain(replaced)
+        in_flight = self._in_flight(shards).intersection(ids) - done
+        snapshot = _Snapshot(dict.fromkeys(done, DONE) | dict.fromkeys(in_flight, IN_FLIGHT))
         resume = plan_resume(map(_Item, ids), snapshot)
         self.reused += resume.reused
         self.in_flight += resume.in_flight
@@ -98,7 +100,7 @@ class Resumption:
         indexes = [index for index, id in enumerate(all_ids) if id in reasons or id in in_flight]
         wanted = [all_ids[index] for index in indexes]
         revisions = np.zeros(len(rows), np.int32)
-        for index, id in zip(indexes, wanted, strict=True) if replaced else ():
+        for index, id in enumerate(all_ids) if replaced else ():
             if id in replaced:
                 revisions[index] = replaced[id][0]
                 self.replacements.update(id + revisions[index].tobytes())
@@ -151,6 +153,19 @@ class Resumption:
                 if why is not None:
                     replaced[id] = (revision + 1, why)
         return replaced
+
+    def _renewed_in_vain(self, replaced: dict[bytes, tuple[int, Why]]) -> set[bytes]:
+        """Expired rows whose renewal was cut off or refused. Such a reply is not bought again unasked."""
+        expired = [id for id, (_, why) in replaced.items() if why is Why.EXPIRED]
+        failures = {} if self._retry_quarantined else self._answers.find_failed_attempts(expired)
+        return {
+            id
+            for id, failure in failures.items()
+            if failure.origin is not None
+            and failure.revision >= replaced[id][0]
+            and failure.cause not in WORTH_ASKING_AGAIN
+            and self.is_reusable(failure.origin, failure.cause == CUT_OFF, failure.failed_at)
+        }
 
     def _why_replace(
         self, origin: int, cut_off: bool, bought_at: float, reply: bytes | None = None

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 
-from perf_dagster.engine.sending.work import Call, Row
+from perf_dagster.engine.sending.rows import Call, Row
 from perf_dagster.wire import WireFormat
 
 
@@ -14,53 +14,55 @@ class Backlog:
         self.has_calls = asyncio.Event()
         self.has_room = asyncio.Event()
         self.low_water = 0
-        self._format = format
-        self._unsent: deque[Call] = deque()
+        self._max_rows = format.max_rows
+        self._max_bytes = format.max_bytes
+        self._unsent: deque[Row] = deque()  # put into calls as they are taken, at the size that works by then
         self._again: deque[Call] = deque()
 
     def __len__(self) -> int:
-        return len(self._unsent) + len(self._again)
-
-    def __iter__(self) -> Iterator[Call]:
-        return chain(self._again, self._unsent)
+        """In calls of the largest size."""
+        return len(self._again) - len(self._unsent) // -self._max_rows
 
     @property
     def has_unsent(self) -> bool:
         return bool(self._unsent)
 
-    def add_rows(self, rows: Iterable[Row]) -> None:
-        if self._format.max_rows == 1:
-            self._unsent += ([row] for row in rows)
-        else:
-            self._unsent += grouped(rows, self._format)
+    def rows(self) -> list[Row]:
+        return [*chain.from_iterable(self._again), *self._unsent]
+
+    def clear(self) -> None:
+        self._again.clear()
+        self._unsent.clear()
+
+    def add_last(self, rows: Iterable[Row]) -> None:
+        self._unsent += rows
         self.has_calls.set()
 
-    def add_last(self, call: Call) -> None:
-        self._unsent.append(call)
+    def add_first(self, rows: Call) -> None:
+        """They may share their next call with other rows."""
+        self._unsent.extendleft(reversed(rows))
         self.has_calls.set()
 
     def add_next(self, call: Call) -> None:
         self._again.append(call)
         self.has_calls.set()
 
-    def take(self, *, for_probe: bool) -> Call:
+    def take(self, most_rows: int, *, for_probe: bool) -> Call:
         """A probe should be a row with no history, so that its failure says something."""
-        queue = self._unsent if not self._again or (for_probe and self._unsent) else self._again
-        if len(self._unsent) + len(self._again) <= self.low_water:
+        if len(self) <= self.low_water:
             self.has_room.set()
-        return queue.popleft()
+        if self._again and not (for_probe and self._unsent):
+            return self._again.popleft()
+        return take_call(self._unsent, most_rows, self._max_bytes)
 
 
-def grouped(rows: Iterable[Row], format: WireFormat) -> list[Call]:
-    calls: list[Call] = []
-    size = 0
-    for row in rows:
-        size += len(row.prompt)
-        if not calls or len(calls[-1]) >= format.max_rows or size > format.max_bytes:
-            calls.append([])
-            size = len(row.prompt)
-        calls[-1].append(row)
-    return calls
+def take_call(rows: deque[Row], most_rows: int, most_bytes: int) -> Call:
+    call = [rows.popleft()]
+    if most_rows > 1:
+        size = len(call[0].prompt)
+        while rows and len(call) < most_rows and (size := size + len(rows[0].prompt)) <= most_bytes:
+            call.append(rows.popleft())
+    return call
 
 
 def halves(call: Call) -> tuple[Call, Call]:

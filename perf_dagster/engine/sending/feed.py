@@ -5,58 +5,82 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import Struct
 
+from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.planning.requests import PART_BYTES, PART_ROWS
-from perf_dagster.engine.sending.work import Row, Work
-from perf_dagster.records import Outcome
-from perf_dagster.store.answers import SHARD_PREFIXES, SHARDS, FailedAttempt
-from perf_dagster.store.leases import Lease
-from perf_dagster.store.plan_contents import Part, PartKind
+from perf_dagster.engine.sending.history import History
+from perf_dagster.engine.sending.rows import Row
+from perf_dagster.policy import plan_resume
+from perf_dagster.store.answers import SHARD_PREFIXES, SHARDS
+from perf_dagster.store.idempotency import FRESH, IdempotencyStore, Key
+from perf_dagster.store.plan_contents import Part, PartKind, PlanContents
+from perf_dagster.store.submissions import Submissions
 
 FEWEST_CLAIMED_ROWS = 64
+MOST_CLAIMED_ROWS = 20_000
 SECONDS_PER_CLAIM = 1.0
+
+_SHARD_KEYS = [Key(prefix, prefix) for prefix in SHARD_PREFIXES]
+
+T = TypeVar("T")
+
+
+class _Keyed(Struct, Generic[T], gc=False):
+    key: Key
+    item: T
 
 
 class Feed:
-    """One pass over a step's rows. Its state is touched on the event loop only."""
+    """One pass over a step's rows. Its counts are touched on the event loop only."""
 
-    def __init__(self, work: Work, lease: Lease) -> None:
+    def __init__(
+        self,
+        bound: BoundDefinition,
+        contents: PlanContents,
+        buckets: frozenset[int],
+        store: IdempotencyStore,
+        submissions: Submissions,
+        history: History,
+    ) -> None:
         self.blocked = False  # all that is left is claimed by others
         self.awaited: set[str] = set()  # provider batches that hold some of our rows
         self.own_submissions: set[str] = set()
         self.skipped = 0
         self.finished = 0
-        self._work = work
-        self._lease = lease
-        self._stored = work.batch.stored
+        self._contents = contents
+        self._buckets = buckets
+        self._has_all_buckets = len(buckets) == bound.definition.buckets
+        self._store = store
+        self._submissions = submissions
+        self._history = history
         # A bucket's keys can only be in the shards that agree with it modulo this.
-        self._modulus = math.gcd(work.definition.buckets, SHARDS)
-        classes = {bucket % self._modulus for bucket in work.buckets}
+        self._modulus = math.gcd(bound.definition.buckets, SHARDS)
+        classes = {bucket % self._modulus for bucket in buckets}
         self._unclaimed: dict[int, list[Part]] = {}
-        for part in sorted(
-            work.contents.parts(PartKind.REQUESTS), key=lambda part: part.first_shard % self._modulus
-        ):
+        for part in sorted(contents.parts(PartKind.REQUESTS), key=lambda p: p.first_shard % self._modulus):
             if part.first_shard % self._modulus in classes:
                 self._unclaimed.setdefault(part.first_shard, []).append(part)
         self.rows = sum(part.row_count for parts in self._unclaimed.values() for part in parts)
+        self.exhausted = not self._unclaimed
         self._unloaded: deque[Part] = deque()
         self._open: Counter[int] = Counter()  # by shard: parts not loaded, plus rows not finished
         self._releasable: list[int] = []
         self._out: set[int] = set()  # shards with rows that this pass leaves unfinished
         self._submitted: dict[bytes, str] = {}
         self._seen_submissions: set[str] = set()
-        self._fewest = max(FEWEST_CLAIMED_ROWS, 4 * work.batch.provider.endpoint.format.max_rows)
-        self._appetite = self._fewest
+        self._fewest_rows = max(FEWEST_CLAIMED_ROWS, 4 * bound.provider.endpoint.format.max_rows)
+        self._rows_per_claim = self._fewest_rows
         self._claimed_at = -math.inf
         self._rows_per_load = 1
-        self.exhausted = not self._unclaimed
 
     def unfinished_buckets(self) -> set[int]:
         classes = {shard % self._modulus for shard in (*self._unclaimed, *self._open, *self._out)}
-        return {bucket for bucket in self._work.buckets if bucket % self._modulus in classes}
+        return {bucket for bucket in self._buckets if bucket % self._modulus in classes}
 
     async def more(self) -> list[Row]:
         """May be empty: see `exhausted` and `blocked`."""
@@ -75,7 +99,7 @@ class Feed:
         return rows
 
     def finish(self, rows: Sequence[Row]) -> None:
-        """These rows' outcomes are committed."""
+        """These rows' outcomes are stored."""
         self.finished += len(rows)
         self._close([row.id[0] for row in rows])
 
@@ -87,7 +111,7 @@ class Feed:
     async def release(self, *, everything: bool = False) -> None:
         shards, self._releasable = self._releasable + (list(self._open) if everything else []), []
         if shards:
-            await asyncio.to_thread(self._lease.release, self._stored.id, [SHARD_PREFIXES[s] for s in shards])
+            await asyncio.to_thread(self._store.release, [_SHARD_KEYS[shard] for shard in shards])
 
     def _close(self, shards: list[int]) -> None:
         for shard, count in Counter(shards).items():
@@ -98,8 +122,10 @@ class Feed:
 
     async def _claim(self) -> None:
         now = time.monotonic()
-        quick = now - self._claimed_at < SECONDS_PER_CLAIM and not self.blocked
-        self._appetite = min(2 * self._appetite, 20_000) if quick else max(self._fewest, self._appetite // 2)
+        factor = 2 if now - self._claimed_at < SECONDS_PER_CLAIM and not self.blocked else 0.5
+        self._rows_per_claim = max(
+            self._fewest_rows, min(int(factor * self._rows_per_claim), MOST_CLAIMED_ROWS)
+        )
         self._claimed_at = now
         won = await asyncio.to_thread(self._claim_free_shards) if self._unclaimed else []
         self.blocked = bool(self._unclaimed) and not won
@@ -109,79 +135,48 @@ class Feed:
             self._open[shard] += len(parts)
 
     def _claim_free_shards(self) -> list[int]:
-        taken = self._stored.claimed_scopes()
-        wanted, rows = [], 0
-        for shard, parts in self._unclaimed.items():
-            if rows < self._appetite and SHARD_PREFIXES[shard] not in taken:
-                wanted.append(SHARD_PREFIXES[shard])
-                rows += sum(part.row_count for part in parts)
-        won = set(self._lease.claim(self._stored.id, wanted)) if wanted else set()
+        free = plan_resume([_Keyed(_SHARD_KEYS[shard], shard) for shard in self._unclaimed], self._store).todo
+        wanted: list[_Keyed[int]] = []
+        rows = 0
+        for shard in free:
+            if rows < self._rows_per_claim:
+                wanted.append(shard)
+                rows += sum(part.row_count for part in self._unclaimed[shard.item])
+        begun = self._store.begin_many([shard.key for shard in wanted])
+        won = [shard.item for shard, lookup in zip(wanted, begun, strict=True) if lookup == FRESH]
         # Rows are submitted under a claim, so what is out of these shards cannot grow after this.
-        for submission in self._stored.submissions.open() if won else ():
+        for submission in self._submissions.open() if won else ():
             if submission.token not in self._seen_submissions | self.own_submissions:
                 self._seen_submissions.add(submission.token)
-                self._submitted |= {
-                    row.id: submission.token for row in self._stored.submissions.rows(submission)
-                }
-        return [scope[0] for scope in wanted if scope in won]
+                self._submitted |= {row.id: submission.token for row in self._submissions.rows(submission)}
+        return won
 
     def _load(self, parts: list[Part]) -> tuple[list[Row], dict[bytes, str]]:
-        work = self._work
-        tables = work.contents.read(parts)
+        """The rows to send, and the provider batch of each row that is out in one."""
+        tables = self._contents.read(parts)
         if not tables:
             return [], {}
         table = pa.concat_tables(tables)
         loaded_rows, loaded_bytes = len(table), table.nbytes
-        if len(work.buckets) < work.definition.buckets:
-            table = table.filter(pc.is_in(table["bucket"], pa.array(work.buckets, pa.int32())))
-        ids, revisions, buckets, keys, prompts, digests = (
-            table[name].to_pylist() for name in ("id", "revision", "bucket", "key", "prompt", "files")
-        )
-        stored = self._stored.answers.find(ids, "revision", "cost_usd")
-        failed_attempts = self._stored.answers.find_failed_attempts(ids)
-        submitted = {id: self._submitted[id] for id in ids if id in self._submitted}
-        rows = []
-        needs_files = []
-        for id, revision, bucket, key, prompt, named in zip(
-            ids, revisions, buckets, keys, prompts, digests, strict=True
-        ):
-            row = Row(id, revision, bucket, key, prompt=prompt)
-            if id in submitted or (
-                (stored or failed_attempts) and not self._resume(row, stored.get(id), failed_attempts.get(id))
-            ):
-                continue
-            rows.append(row)
-            if named:
-                needs_files.append((row, named))
-        if needs_files:
-            files = work.contents.files(list({digest for _, named in needs_files for digest in named}))
+        if not self._has_all_buckets:
+            table = table.filter(pc.is_in(table["bucket"], pa.array(self._buckets, pa.int32())))
+        columns = (table[name].to_pylist() for name in ("id", "revision", "bucket", "key", "prompt"))
+        rows = [
+            Row(id, revision, bucket, key, prompt=prompt)
+            for id, revision, bucket, key, prompt in zip(*columns, strict=True)
+        ]
+        submitted = {row.id: self._submitted[row.id] for row in rows if row.id in self._submitted}
+        failures = self._history.failures(rows)
+        keyed = [
+            _Keyed(Key(row.id, row.id[:1], row.revision), row) for row in rows if row.id not in submitted
+        ]
+        rows = self._history.resume([each.item for each in plan_resume(keyed, self._store).todo], failures)
+        if table["files"].null_count < len(table):
+            digests = dict(zip(table["id"].to_pylist(), table["files"].to_pylist(), strict=True))
+            files = self._contents.files(list({digest for row in rows for digest in digests[row.id] or ()}))
             loaded_bytes += sum(map(len, files.values()))
-            for row, named in needs_files:
-                row.files = {digest: files[digest] for digest in named if digest in files}
+            for row in rows:
+                row.files = {digest: files[digest] for digest in digests[row.id] or () if digest in files}
         # Small parts are loaded together, going by the size of the rows so far.
         self._rows_per_load = min(PART_ROWS, PART_BYTES * loaded_rows // loaded_bytes + 1)
         return rows, submitted
-
-    def _resume(
-        self, row: Row, answer: tuple[bytes, int, float | None] | None, failed_attempt: FailedAttempt | None
-    ) -> bool:
-        """Fill in the row's history, and say whether it is still to be sent."""
-        row.never_tried = answer is None and failed_attempt is None
-        next_revision = row.revision if answer is None else max(row.revision, answer[1] + 1)
-        if failed_attempt is not None and failed_attempt.revision < next_revision:
-            failed_attempt = None  # overcome since
-        is_ours = failed_attempt is not None and failed_attempt.job == self._work.job
-        if answer is not None and answer[1] >= row.revision:
-            if not is_ours:
-                return False
-            row.revision, row.asked_again, row.earlier_cost_usd = next_revision, True, answer[2]
-        if failed_attempt is None:
-            return True
-        row.known_to_fail = failed_attempt.outcome == Outcome.RETRYABLE
-        if is_ours:
-            row.attempts = failed_attempt.attempts
-            return (
-                failed_attempt.outcome != Outcome.PERMANENT
-                and row.attempts < self._work.definition.retries.max_attempts
-            )
-        return True

@@ -2,196 +2,273 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from datetime import timedelta
 from typing import Any
 
-from perf_dagster.engine.sending.backlog import Backlog, grouped
-from perf_dagster.engine.sending.books import Books
-from perf_dagster.engine.sending.brakes import Brakes
-from perf_dagster.engine.sending.calls import Calls
-from perf_dagster.engine.sending.commit import Committer
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.sending.backlog import Backlog, take_call
+from perf_dagster.engine.sending.client import ModelClient
+from perf_dagster.engine.sending.control import Status, Timing, Writer
+from perf_dagster.engine.sending.cost_cap import CostCap
+from perf_dagster.engine.sending.dispatch import Dispatcher
+from perf_dagster.engine.sending.early_stop import EarlyStop
+from perf_dagster.engine.sending.failures import FailedCalls
 from perf_dagster.engine.sending.feed import Feed
-from perf_dagster.engine.sending.lane import Lane
-from perf_dagster.engine.sending.retries import Retries
-from perf_dagster.engine.sending.work import Work
+from perf_dagster.engine.sending.group_write import GroupWrite
+from perf_dagster.engine.sending.history import History
+from perf_dagster.engine.sending.recorder import Recorder
+from perf_dagster.engine.sending.retries import RetryQueue
+from perf_dagster.engine.sending.rows import Row
 from perf_dagster.policy import PressureAction, decide_pressure
+from perf_dagster.policy.refusals import Refusals
+from perf_dagster.records import Fault, Reply
+from perf_dagster.store import RetryLedger
+from perf_dagster.store.database import Database
 from perf_dagster.store.leases import Lease
+from perf_dagster.store.ledger import Ledger
 
-TICK_S = 0.02
-CHECK_IN_S = 0.25
 # However few the slots, a queue this long is cheap, and keeps them busy while the next rows load.
 SHORTEST_QUEUE = 128
 
 
 class LivePass:
-    def __init__(self, work: Work, lease: Lease, books: Books, feed: Feed, *, is_trial: bool = False) -> None:
-        """A trial sends one request at a time, and ends with the first reply."""
-        self._work = work
-        self._lease = lease
-        self._books = books
-        self._feed = feed
-        self._is_trial = is_trial
-        self._backlog = Backlog(work.batch.provider.endpoint.format)
-        self._retries = Retries(work, books, self._backlog)
-        self._brakes = Brakes(work, books, lambda: self._backlog.has_unsent or not feed.exhausted)
-        self._committer = Committer(work, lease, books, feed, self._brakes)
-        self._calls = Calls(work, lease, books, self._backlog, self._retries, self._brakes, self._committer)
-        self._calls.on_reply = self._first_reply
-        self._lanes: list[Lane] = []
+    def __init__(
+        self,
+        bound: BoundDefinition,
+        db: Database,
+        feed: Feed,
+        *,
+        lease: Lease,
+        ledger: Ledger,
+        recorder: Recorder,
+        history: History,
+        early_stop: EarlyStop,
+        writer: Writer,
+        status: Status,
+        timing: Timing,
+    ) -> None:
+        definition, cap_usd = bound.definition, bound.definition.max_cost_usd
+        self._bound, self._db, self._feed = bound, db, feed
+        self._lease, self._ledger, self._recorder = lease, ledger, recorder
+        self._history, self._early_stop = history, early_stop
+        self._writer, self._status, self._timing = writer, status, timing
+        self._format = bound.provider.endpoint.format
+        self._wait_budget = definition.wait_budget
+        self._backlog = Backlog(self._format)
+        pool = RetryLedger(ledger, definition.retries)
+        self._retries = RetryQueue(definition, pool, self._backlog, recorder, writer, timing)
+        self._failed_calls = FailedCalls(recorder, self._backlog, self._retries, status, timing)
+        self._cost_cap = None if cap_usd is None else CostCap(cap_usd, ledger, writer, status)
+        self._writes = GroupWrite(self._write)
+        self._dispatcher = Dispatcher(
+            bound,
+            backlog=self._backlog,
+            cost_cap=self._cost_cap,
+            recorder=recorder,
+            retries=self._retries,
+            failed_calls=self._failed_calls,
+            writes=self._writes,
+            lease=lease,
+            status=status,
+        )
+        self._clients: list[ModelClient] = []  # the model's, then the fallback's
         self._ending = False
         self._answered_elsewhere: int | None = None
 
-    async def run(self) -> None:
-        work = self._work
+    async def run(self, *, is_trial: bool) -> None:
+        """A trial sends one request at a time, and ends with the first reply."""
+        bound = self._bound
+        self._dispatcher.on_result = self._end_trial if is_trial else None
         async with AsyncExitStack() as stack:
-            for model in filter(None, (work.batch.model, work.definition.fallback_model)):
-                route = await work.route(model, by_batch_api=False)
-                concurrency = 1 if self._is_trial else work.batch.provider.max_concurrency
-                self._lanes.append(await stack.enter_async_context(Lane(work, model, route, concurrency)))
-            self._lanes[0].is_open = True
-            committing = self._start(self._committer.run())
-            loops = [self._start(self._keep_fed()), self._start(self._keep_in_touch())]
-            dispatchers = [self._start(self._calls.dispatch(lane)) for lane in self._lanes]
+            for model in filter(None, (bound.model, bound.definition.fallback_model)):
+                route = await self._writer.run(self._recorder.route, model, by_batch_api=False)
+                refusals: Refusals[Row] = Refusals(
+                    workers=bound.definition.workers, tolerated_rate=self._early_stop.tolerated_rate
+                )
+                concurrency = 1 if is_trial else bound.provider.max_concurrency
+                client = ModelClient(bound, route, self._db, refusals, concurrency)
+                self._clients.append(await stack.enter_async_context(client))
+            self._clients[0].is_open = True
+            writing, feeding = self._start(self._writes.run()), self._start(self._keep_fed())
+            endless = [self._start(self._dispatcher.run(client)) for client in self._clients]
+            checking_in = self._start(self._keep_in_touch())
             await asyncio.wait([self._start(self._supervise())])
             self._ending = True
             self._backlog.has_room.set()
-            for dispatcher in dispatchers:
-                dispatcher.cancel()
+            for task in endless:
+                task.cancel()
             await self._drain()
-            if self._is_trial:
+            if is_trial:
                 self._retries.give_up_all()
-            self._committer.close()
-            loops[1].cancel()
-            await asyncio.wait([committing, *loops, *dispatchers])
+            self._writes.close()
+            checking_in.cancel()
+            await asyncio.wait([writing, feeding, checking_in, *endless])
 
     def _start(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """A loop that fails stops the sending, and the calls in flight are still drained and stored."""
 
         def report(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
-                self._work.stop(error)
+                self._status.stop(error)
 
         task = asyncio.create_task(loop)
         task.add_done_callback(report)
         return task
 
-    def _first_reply(self) -> None:
-        self._calls.on_reply = None
-        self._brakes.blame_refused_rows()
-        if self._is_trial:
-            self._ending = True
-            for lane in self._lanes:
-                lane.is_open = False
+    def _end_trial(self, result: list[Reply] | Fault) -> None:
+        # A deployment that takes only batches has passed as much of the trial as it can.
+        if not isinstance(result, Fault) or result.cause == "batch_only":
+            self._ending = self._dispatcher.is_paused = True
+
+    def _has_unsent_rows(self) -> bool:
+        return self._backlog.has_unsent or not self._feed.exhausted
+
+    async def _write(self) -> None:
+        results = self._recorder.take()
+        await self._writer.run(self._recorder.save, results)
+        # The whole job's counts are read only when our own look bad enough for them to matter.
+        if self._early_stop.looks_bad(self._ledger.own, share=0.5) and self._has_unsent_rows():
+            self._early_stop.check(await self._writer.run(self._ledger.job_total))
+        self._feed.finish(results.finished)
 
     async def _keep_fed(self) -> None:
-        backlog, feed, slots = self._backlog, self._feed, self._lanes[0].slots
-        format = self._work.batch.provider.endpoint.format
+        backlog, feed, format, slots = self._backlog, self._feed, self._format, self._clients[0].slots
         while not feed.exhausted and not self._ending:
             limit = max(slots.limit, SHORTEST_QUEUE // format.max_rows)
             backlog.low_water = max(8, 2 * limit)
-            pressure = decide_pressure(
-                in_flight=slots.in_flight,
-                limit=limit,
-                waiting=len(backlog),
-                oldest_wait_ms=0,
-                wait_budget_ms=1,
-            )
-            if pressure.action is PressureAction.REJECT:
+            if (
+                self._pressure(slots.in_flight, limit, len(backlog), self._waited_s())
+                is PressureAction.REJECT
+            ):
                 backlog.has_room.clear()
                 await backlog.has_room.wait()
                 continue
             rows = await feed.more()
-            backlog.add_rows(row for row in rows if not row.attempts)
-            for call in grouped((row for row in rows if row.attempts), format):
-                self._retries.add(call, None)
+            backlog.add_last(row for row in rows if not row.attempts)
+            failed = deque(row for row in rows if row.attempts)
+            while failed:
+                self._retries.add(take_call(failed, format.max_rows, format.max_bytes), None)
             if feed.blocked:
-                await asyncio.sleep(CHECK_IN_S)
+                await asyncio.sleep(self._timing.check_in_s)
 
     async def _keep_in_touch(self) -> None:
         while True:
             wants_more = bool(self._backlog) or not (self._feed.exhausted or self._feed.blocked)
-            for lane in self._lanes:
-                if lane.is_open or lane.in_flight:
-                    await lane.check_in(wants_more=wants_more and lane.is_open)
+            for client in self._clients:
+                if client.is_open or client.in_flight:
+                    await client.check_in(wants_more=wants_more and client.is_open)
             await self._feed.release()
-            if not wants_more and self._calls.allowance:
-                await self._calls.allowance.give_back_spare()
+            if not wants_more and self._cost_cap:
+                await self._cost_cap.give_back_spare()
             await self._notice_answers_elsewhere()
-            await asyncio.sleep(CHECK_IN_S)
+            await asyncio.sleep(self._timing.check_in_s)
 
     async def _notice_answers_elsewhere(self) -> None:
-        """Alone, a worker whose last rows always fail would take that for an outage."""
-        lane, ledger = self._lanes[0], self._work.ledger
-        if lane.outage.paused_at is None or not self._feed.exhausted or len(self._lanes) > 1:
+        """Our last rows may all fail by their own fault. If other workers get answers, it is no outage."""
+        client = self._clients[0]
+        if client.outage.paused_at is None or not self._feed.exhausted or len(self._clients) > 1:
             self._answered_elsewhere = None
             return
-        job = await self._work.write(ledger.total)
+        job = await self._writer.run(self._ledger.job_total)
         answered = job.new_replies - job.new_failures
         if self._answered_elsewhere is not None and answered > self._answered_elsewhere:
-            lane.answered(time.monotonic(), time.monotonic())
+            client.responded(time.monotonic(), time.monotonic())
         self._answered_elsewhere = answered
 
     async def _supervise(self) -> None:
-        work, feed, calls = self._work, self._feed, self._calls
-        while work.error is None and not self._lease.lost and not self._ending:
-            self._watch_waiting()
-            idle = not calls.in_flight and not self._backlog and (feed.exhausted or feed.blocked)
-            if idle and (self._brakes.holds_rows or any(lane.outage.undecided for lane in self._lanes)):
-                await self._decide_last_failures()
-            elif idle and feed.exhausted and not self._retries:
+        feed, clients, failed_calls = self._feed, self._clients, self._failed_calls
+        while self._status.error is None and not self._lease.lost and not self._ending:
+            idle = not self._dispatcher.tasks and not self._backlog and (feed.exhausted or feed.blocked)
+            for client in clients:
+                failed_calls.follow_decisions(client)
+            if undecided := [client for client in clients if self._is_stuck(client, idle=idle)]:
+                await self._decide_failures(undecided, idle=idle)
+            elif failed_calls.awaiting_recovery:
+                failed_calls.retry_lost_calls(clients, is_idle=idle and not self._backlog)
+            elif idle and feed.exhausted and not self._retries and not self._backlog:
                 return
-            elif not self._brakes.doubts_the_prompt or idle:
-                await self._retries.release_due(pool_can_grow=not idle)
-            if self._books.entry.finished:
-                self._committer.commit()
-            await asyncio.sleep(TICK_S)
+            await self._watch_waiting()
+            # While the early stop may come, asking again would only add to the bill.
+            if idle or not (self._early_stop.looks_bad(self._ledger.own) and self._has_unsent_rows()):
+                await self._retries.release_due(pool_can_grow=not idle or bool(undecided))
+            if self._recorder.has_finished_rows:
+                self._writes.request()
+            await asyncio.sleep(self._timing.tick_s)
 
-    async def _decide_last_failures(self) -> None:
-        self._brakes.blame_refused_rows()
-        job = await self._work.write(self._work.ledger.total)
-        for lane in self._lanes:
-            others_succeeded = lane.answered_at > 0 or job.new_replies > 0
-            lane.outage.nothing_else_to_send(time.monotonic(), others_succeeded=others_succeeded)
-            self._calls.take_verdicts(lane)
-            if not self._backlog:
-                lane.refusing_since = None
+    def _is_stuck(self, client: ModelClient, *, idle: bool) -> bool:
+        """Whether it has failures whose fault no further call will show."""
+        if idle:
+            return client.refusals.undecided or client.outage.undecided
+        return not client.in_flight and not client.refusals.may_send(0)
 
-    def _watch_waiting(self) -> None:
-        """Degrade to the fallback, or stop, when the provider has refused everything for too long."""
-        now = time.monotonic()
-        primary, last = self._lanes[0], self._lanes[-1]
-        action = self._pressure(primary.refused_for_s(now))
+    async def _others_answered(self) -> tuple[bool, bool]:
+        """In this job, by any worker; and ever."""
+        job = await self._writer.run(self._ledger.job_total)
+        return job.new_replies > job.new_failures, await asyncio.to_thread(self._history.has_answers)
+
+    async def _decide_failures(self, clients: list[ModelClient], *, idle: bool) -> None:
+        now, before = await self._others_answered()
+        for client in clients:
+            if idle and client.outage.undecided:
+                others_succeeded = now or client.responded_at > 0
+                client.outage.nothing_else_to_send(time.monotonic(), others_succeeded=others_succeeded)
+            self._failed_calls.decide_refusals(client, answered_now=now, answered_before=before)
+            if idle and not self._backlog:
+                client.unavailable_since = None
+
+    async def _watch_waiting(self) -> None:
+        """Degrade to the fallback, or stop, when the provider has been unavailable for too long."""
+        primary, last = self._clients[0], self._clients[-1]
+        unavailable_s, fault = primary.unavailable_for_s(time.monotonic()), primary.last_fault
+        self._status.activity = ""
+        if fault is not None and unavailable_s > 1:
+            self._status.activity = f"{primary.route.model} is refusing: {fault.message}"
         if last is not primary:
-            last.is_open = action is not PressureAction.QUEUE
-            if last.refusing_since is None:
-                action = PressureAction.DEGRADE if last.is_open else action
-            else:
-                action = self._pressure(min(primary.refused_for_s(now), now - last.answered_at))
-        refusal = primary.refusal if primary.refused_for_s(now) > 1 else None
-        self._work.activity = f"{primary.model} is refusing: {refusal.message}" if refusal else ""
-        if action is not PressureAction.REJECT or primary.refusal is None:
+            last.is_open = self._pressure_on_oldest(unavailable_s) is not PressureAction.QUEUE
+        is_spent = self._pressure_on_oldest(self._waited_s()) is PressureAction.REJECT
+        self._dispatcher.is_paused = is_spent or self._ending
+        if not is_spent or fault is None or self._dispatcher.tasks:
             return
-        if not (self._feed.exhausted and self._calls.give_up_on_throttled_rows(primary)):
-            self._work.stop(
-                f"The provider has refused everything for wait_budget={self._work.definition.wait_budget}. "
-                f"The last refusal ({primary.refusal.cause}): {primary.refusal.message} "
-                "Run again when it is back, or set a longer wait_budget or a fallback_model."
-            )
+        if self._feed.exhausted:
+            if not self._backlog:
+                return  # the last failures have yet to be decided
+            if self._failed_calls.blame_last_rows(fault, others_answered=any(await self._others_answered())):
+                primary.unavailable_since = None
+                return
+        self._status.stop(
+            f"The provider has refused everything for wait_budget={self._wait_budget}. "
+            f"The last refusal ({fault.cause}): {fault.message} "
+            "Run again when it is back, or set a longer wait_budget or a fallback_model."
+        )
 
-    def _pressure(self, waited_s: float) -> PressureAction:
-        """About the oldest row alone, with every slot as good as taken."""
-        budget_ms = self._work.definition.wait_budget / timedelta(milliseconds=1)
+    def _waited_s(self) -> float:
+        """How long the oldest row has waited for any model to become available."""
+        now, primary, last = time.monotonic(), self._clients[0], self._clients[-1]
+        if last.unavailable_since is None:
+            return 0.0
+        return min(primary.unavailable_for_s(now), now - last.responded_at)
+
+    def _pressure_on_oldest(self, waited_s: float) -> PressureAction:
+        """No row is ahead of it, and a model that is unavailable has no free slot."""
+        limit = self._clients[0].slots.limit
+        return self._pressure(limit, limit, 1, waited_s)
+
+    def _pressure(self, in_flight: int, limit: int, waiting: int, waited_s: float) -> PressureAction:
         return decide_pressure(
-            in_flight=1, limit=1, waiting=1, oldest_wait_ms=waited_s * 1000, wait_budget_ms=budget_ms
+            in_flight=in_flight,
+            limit=limit,
+            waiting=waiting,
+            oldest_wait_ms=1000 * waited_s,
+            wait_budget_ms=1000 * self._wait_budget.total_seconds(),
         ).action
 
     async def _drain(self) -> None:
         """A call that is dropped may still be billed, so it is worth waiting for."""
-        calls, work = self._calls.in_flight.values(), self._work
-        while calls and (work.abandon_at is None or time.monotonic() < work.abandon_at):
-            await asyncio.wait(calls, timeout=10 * TICK_S)
+        calls, status = self._dispatcher.tasks.values(), self._status
+        while calls and (status.abandon_at is None or time.monotonic() < status.abandon_at):
+            await asyncio.wait(calls, timeout=10 * self._timing.tick_s)
         for call in calls:
             call.cancel()
         if calls:

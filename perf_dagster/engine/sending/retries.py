@@ -5,23 +5,34 @@ import itertools
 import random
 import time
 
+from perf_dagster.engine.definition import BatchDefinition
 from perf_dagster.engine.sending.backlog import Backlog, halves
-from perf_dagster.engine.sending.books import Books
-from perf_dagster.engine.sending.work import Call, Work
-from perf_dagster.records import Fault, Outcome, Problem
-
-FIRST_BACKOFF_S = 0.25
-LONGEST_BACKOFF_S = 8.0
+from perf_dagster.engine.sending.control import Timing, Writer
+from perf_dagster.engine.sending.recorder import Recorder
+from perf_dagster.engine.sending.rows import Call
+from perf_dagster.records import Fault, Problem
+from perf_dagster.store import RetryLedger
 
 _Waiting = tuple[float, int, Call, Fault | Problem | None]  # when it is due, a tie-break, what, and why
 
 
-class Retries:
-    def __init__(self, work: Work, books: Books, backlog: Backlog) -> None:
-        self._work = work
-        self._books = books
+class RetryQueue:
+    def __init__(
+        self,
+        definition: BatchDefinition,
+        pool: RetryLedger,
+        backlog: Backlog,
+        recorder: Recorder,
+        writer: Writer,
+        timing: Timing,
+    ) -> None:
+        self._max_attempts = definition.retries.max_attempts
+        self._longest_wait_s = definition.wait_budget.total_seconds()
+        self._pool = pool
         self._backlog = backlog
-        self._budget = work.definition.retries
+        self._recorder = recorder
+        self._writer = writer
+        self._timing = timing
         self._waiting: list[_Waiting] = []
         self._order = itertools.count()
 
@@ -30,28 +41,29 @@ class Retries:
 
     def add(self, call: Call, why: Fault | Problem | None) -> None:
         """`why` is None for a call whose failure is already in the store."""
-        attempts = call[0].attempts
+        attempts, wait_s = call[0].attempts, 0.0
         if _is_suspect(call):
-            self._wait(call, why, FIRST_BACKOFF_S)
-        elif attempts >= self._budget.max_attempts:
-            self._give_up(call, why)
+            wait_s = self._timing.first_backoff_s
         elif isinstance(why, Fault):
-            backoff = min(LONGEST_BACKOFF_S, FIRST_BACKOFF_S * 2.0**attempts) * random.uniform(0.5, 1)
-            asked = min(why.retry_after_s or 0, self._work.definition.wait_budget.total_seconds())
-            self._wait(call, why, max(backoff, asked))
+            backoff_s = min(self._timing.longest_backoff_s, self._timing.first_backoff_s * 2.0**attempts)
+            wait_s = max(
+                backoff_s * random.uniform(0.5, 1), min(why.retry_after_s or 0, self._longest_wait_s)
+            )
+        has_attempts = attempts < self._max_attempts or _is_suspect(call)
+        if has_attempts and self._pool.may_ever_grant(len(self._waiting) + 1):
+            heapq.heappush(self._waiting, (time.monotonic() + wait_s, next(self._order), call, why))
         else:
-            self._wait(call, why, 0)
+            self._give_up(call, why)
 
     async def release_due(self, *, pool_can_grow: bool) -> None:
-        ledger = self._work.ledger
         now = time.monotonic()
-        if not self._waiting or self._waiting[0][0] > now:
-            return
         due: list[_Waiting] = []
         # No more than the queue takes, so that retries are not drawn long before they are sent.
         while self._waiting and self._waiting[0][0] <= now and len(due) < self._backlog.low_water:
             due.append(heapq.heappop(self._waiting))
-        granted = await self._work.write(ledger.take_retries, len(due), self._budget)
+        if not due:
+            return
+        granted = await self._writer.run(self._pool.try_retries, len(due))
         for _, _, call, _ in due[:granted]:
             for part in halves(call) if _is_suspect(call) else [call]:
                 self._backlog.add_next(part)
@@ -66,20 +78,9 @@ class Retries:
             self._give_up(call, why)
         self._waiting.clear()
 
-    def _wait(self, call: Call, why: Fault | Problem | None, seconds: float) -> None:
-        if len(self._waiting) + self._work.ledger.own.retries >= self._budget.max_retries:
-            self._give_up(call, why)  # the pool can never reach it
-        else:
-            heapq.heappush(self._waiting, (time.monotonic() + seconds, next(self._order), call, why))
-
     def _give_up(self, call: Call, why: Fault | Problem | None) -> None:
         for row in call:
-            if why is None:
-                self._books.entry.finished.append(row)
-            else:
-                self._books.fail(
-                    row, Outcome.RETRYABLE if isinstance(why, Fault) else Outcome.QUARANTINED, why
-                )
+            self._recorder.give_up(row, why)
 
 
 def _is_suspect(call: Call) -> bool:

@@ -6,17 +6,21 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 
-from perf_dagster.engine.batch import Batch
-from perf_dagster.engine.sending.batch_api.delivery import ProviderBatches
-from perf_dagster.engine.sending.books import Books
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.sending.batch_api.delivery import BatchApi
+from perf_dagster.engine.sending.control import Status, Timing, Writer
+from perf_dagster.engine.sending.early_stop import EarlyStop
 from perf_dagster.engine.sending.feed import Feed
+from perf_dagster.engine.sending.history import History
 from perf_dagster.engine.sending.live import LivePass
-from perf_dagster.engine.sending.work import Work
+from perf_dagster.engine.sending.recorder import Recorder
+from perf_dagster.store import IdempotencyStore, StoredBatch
 from perf_dagster.store.leases import Lease
-from perf_dagster.store.plans import Plan
+from perf_dagster.store.plan_contents import PlanContents
 from perf_dagster.store.submissions import LeaseLostError
 
 if sys.platform == "win32":
@@ -26,7 +30,8 @@ else:
 
 # Under the 180 s after which Dagster's run monitoring gives up on a run that is being cancelled.
 DRAIN_S = 150.0
-KEEP_PLAN_EVERY_S = 60.0
+LAST_WRITE_S = 5.0
+TIMING = Timing()
 
 
 @dataclass(frozen=True)
@@ -42,98 +47,136 @@ class Progress:
 class Step:
     """The event loop never runs on the main thread: there, uvloop would swallow Dagster's interrupt."""
 
-    def __init__(self, batch: Batch, plan: Plan, job: str, buckets: Iterable[int]) -> None:
-        self._work = Work(batch, plan, job, frozenset(buckets))
-        self._books = Books(self._work, self._work.ledger, job)
+    def __init__(
+        self,
+        bound: BoundDefinition,
+        stored: StoredBatch,
+        contents: PlanContents,
+        *,
+        job: str,
+        period: str,
+        buckets: Iterable[int],
+        timing: Timing | None = None,
+    ) -> None:
+        self._bound = bound
+        self._stored = stored.with_timeout(self._store_timeout_s)
+        self._contents = PlanContents(self._stored.db, stored.id, contents.id)
+        self._job = job
+        self._period = period
+        self._buckets = frozenset(buckets)
+        self._timing = timing or TIMING
+        self._status = Status()
+        self._early_stop = EarlyStop(bound.definition.commit, self._status)
+        self._ledger = self._stored.ledger(job, period)
+        self._ledgers = [self._ledger]  # with those of the provider batches that this step collects
         self._feed: Feed | None = None
         self._ended = threading.Event()
-        self._usual_patience_s = batch.store.db.patience_s
 
     @property
     def error(self) -> BaseException | None:
-        return self._work.error
+        return self._status.error
 
     def start(self) -> None:
-        # Paid replies are in hand, so the store is waited for as long as it takes.
-        self._work.batch.store.db.patience_s = math.inf
         threading.Thread(target=self._run, name="perf-dagster-step", daemon=True).start()
 
     def wait(self, timeout_s: float) -> bool:
-        work = self._work
-        if work.abandon_at is not None and time.monotonic() > work.abandon_at:
-            work.batch.store.db.patience_s = 5
         return self._ended.wait(timeout_s)
 
     def interrupt(self, error: BaseException) -> None:
         """Send nothing more, and give the calls in flight a while to finish."""
-        self._work.abandon_at = self._work.abandon_at or time.monotonic() + DRAIN_S
-        self._work.stop(error)
+        self._status.abandon_at = self._status.abandon_at or time.monotonic() + DRAIN_S
+        self._status.stop(error)
 
     def finished_buckets(self) -> set[int]:
-        return set() if self._feed is None else set(self._work.buckets) - self._feed.unfinished_buckets()
+        return set() if self._feed is None else set(self._buckets) - self._feed.unfinished_buckets()
 
     def progress(self) -> Progress:
-        feed, tally = self._feed, self._work.ledger.own
+        feed, tallies = self._feed, [ledger.own for ledger in self._ledgers]
         return Progress(
             sent=feed.finished if feed else 0,
             done=feed.skipped + feed.finished if feed else 0,
             total=feed.rows if feed else 0,
-            failed=sum(bucket.failures for bucket in list(self._books.by_bucket.values())),
-            spent_usd=None if tally.unpriced else tally.spent_usd,
-            activity=self._work.activity,
+            failed=sum(ledger.own_failures for ledger in self._ledgers),
+            spent_usd=None if any(t.unpriced for t in tallies) else sum(t.spent_usd for t in tallies),
+            activity=self._status.activity,
         )
 
+    def _store_timeout_s(self) -> float:
+        """Paid replies may be in hand, so the store is waited for until the step is abandoned."""
+        return LAST_WRITE_S if time.monotonic() > (self._status.abandon_at or math.inf) else math.inf
+
     def _run(self) -> None:
-        work = self._work
         try:
-            with asyncio.Runner(loop_factory=new_event_loop) as runner:
-                runner.run(self._run_under_leases())
-            work.batch.store.db.write(self._books.save_totals)
-            work.contents.copy_to_duplicates()
-            work.batch.plans.keep_using(work.job, work.plan)
+            with Writer() as writer, asyncio.Runner(loop_factory=new_event_loop) as runner:
+                # Whoever took over may have done any of our rows, so a lost lease means starting over.
+                while self._status.error is None:
+                    with Lease(self._stored.db) as lease, suppress(LeaseLostError):
+                        self._ledger.owner = lease.owner
+                        runner.run(self._run_passes(lease, writer))
+                        if not lease.lost:
+                            break
+            self._ledger.settle()
+            self._contents.copy_to_duplicates()
         except BaseException as error:
-            work.stop(error)
+            self._status.stop(error)
         finally:
-            work.close()
-            work.batch.store.db.patience_s = self._usual_patience_s
             self._ended.set()
 
-    async def _run_under_leases(self) -> None:
-        """Whoever took over from us may have done any of our rows, so a lost lease means starting over."""
-        work = self._work
-        keeping = asyncio.create_task(self._keep_plan())
-        while work.error is None:
-            with Lease(work.batch.store.db) as lease, suppress(LeaseLostError):
-                work.ledger.owner = lease.owner
-                await self._run_passes(lease)
-                if not lease.lost:
-                    break
-        keeping.cancel()
-
-    async def _keep_plan(self) -> None:
-        while True:
-            await asyncio.sleep(KEEP_PLAN_EVERY_S)
-            await asyncio.to_thread(self._work.batch.plans.keep_using, self._work.job, self._work.plan)
-
-    async def _run_passes(self, lease: Lease) -> None:
+    async def _run_passes(self, lease: Lease, writer: Writer) -> None:
         """Each pass sends what it can. Another follows whenever a provider batch gives rows back."""
-        work, batch = self._work, self._work.batch
-        # One live request finds a bad parameter at once, where a provider's batch would take hours.
-        if batch.by_batch_api and not work.ledger.total().first_attempts:
-            await self._live_pass(lease, is_trial=True)
-        async with ProviderBatches(work, lease, self._books) as provider_batches:
-            while work.error is None and not lease.lost:
-                if batch.by_batch_api:
-                    feed = self._feed = Feed(work, lease)
-                    await provider_batches.submit(feed)
-                else:
-                    feed = await self._live_pass(lease, is_trial=False)
-                if not await provider_batches.wait(feed.awaited):
-                    return
+        bound, stored, ledger, early_stop = self._bound, self._stored, self._ledger, self._early_stop
+        store = IdempotencyStore(stored.db, stored.id, lease=lease)
+        history = History(bound, stored.answers, self._job)
+        recorder_for = partial(
+            Recorder, bound, stored, store, history=history, early_stop=early_stop, job=self._job
+        )
+        recorder = recorder_for(ledger)
 
-    async def _live_pass(self, lease: Lease, *, is_trial: bool) -> Feed:
-        feed = self._feed = Feed(self._work, lease)
-        if not feed.exhausted:
-            await LivePass(self._work, lease, self._books, feed, is_trial=is_trial).run()
-            await feed.release(everything=True)
-        return feed
+        def new_feed() -> Feed:
+            self._feed = Feed(bound, self._contents, self._buckets, store, stored.submissions, history)
+            return self._feed
+
+        async def send_live(feed: Feed, *, is_trial: bool) -> None:
+            if not feed.exhausted:
+                await LivePass(
+                    bound,
+                    stored.db,
+                    feed,
+                    lease=lease,
+                    ledger=ledger,
+                    recorder=recorder,
+                    history=history,
+                    early_stop=early_stop,
+                    writer=writer,
+                    status=self._status,
+                    timing=self._timing,
+                ).run(is_trial=is_trial)
+                await feed.release(everything=True)
+
+        # One live request finds a bad parameter at once, where a provider's batch would take hours.
+        if bound.by_batch_api and not ledger.job_total().first_attempts:
+            await send_live(new_feed(), is_trial=True)
+            await writer.run(ledger.settle)  # the trial took more of the cost cap than it used
+        batch_api = BatchApi(
+            bound,
+            stored,
+            job=self._job,
+            period=self._period,
+            lease=lease,
+            recorder_for=recorder_for,
+            on_collected=self._ledgers.append,
+            early_stop=early_stop,
+            writer=writer,
+            status=self._status,
+            timing=self._timing,
+        )
+        async with aclosing(batch_api):
+            while self._status.error is None and not lease.lost:
+                feed = new_feed()
+                await (
+                    batch_api.submit(feed, recorder)
+                    if bound.by_batch_api
+                    else send_live(feed, is_trial=False)
+                )
+                if not await batch_api.wait(feed.awaited):
+                    return

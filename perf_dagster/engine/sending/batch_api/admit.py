@@ -4,10 +4,14 @@ import asyncio
 from bisect import bisect_right
 from itertools import accumulate
 
-from perf_dagster.engine.sending.allowance import stop_at_cap
-from perf_dagster.engine.sending.batch_api.desk import Desk
-from perf_dagster.engine.sending.brakes import TRIAL_ROWS, Brakes
-from perf_dagster.engine.sending.work import Row
+from perf_dagster.engine.definition import BatchDefinition
+from perf_dagster.engine.sending.batch_api.queue_limits import QueueLimits
+from perf_dagster.engine.sending.control import Status, Writer
+from perf_dagster.engine.sending.cost_cap import cap_reached
+from perf_dagster.engine.sending.early_stop import TRIAL_ROWS, EarlyStop
+from perf_dagster.engine.sending.rows import Row
+from perf_dagster.store import RetryLedger, StoredBatch
+from perf_dagster.store.ledger import Ledger, Tally
 
 # Each round under a cost cap is smaller than the last and can take a day, so its last sliver stays unspent.
 LEAST_SHARE_OF_CAP = 0.05
@@ -16,53 +20,57 @@ LEAST_SHARE_OF_CAP = 0.05
 class Admission:
     """What is set aside is held under the submission's token, and settled when that is collected."""
 
-    def __init__(self, desk: Desk, token: str) -> None:
-        self.no_retry: list[Row] = []  # the pool had none for these
-        self._desk = desk
-        self._work = desk.work
-        self._ledger = desk.work.batch.stored.ledger(desk.work.job, token)
-        self._ledger.owner = desk.lease.owner
+    def __init__(
+        self,
+        definition: BatchDefinition,
+        stored: StoredBatch,
+        *,
+        job: str,
+        period: str,
+        owner: str,
+        queue: QueueLimits,
+        early_stop: EarlyStop,
+        writer: Writer,
+        status: Status,
+    ) -> None:
+        self._budget, self._cap_usd = definition.retries, definition.max_cost_usd
+        self._stored, self._job, self._period, self._owner = stored, job, period, owner
+        self._queue, self._early_stop, self._writer, self._status = queue, early_stop, writer, status
 
-    async def admit(self, rows: list[Row]) -> list[Row]:
-        batches_out = len(await self._desk.open_submissions())
-        rows = rows[: await self._most_rows(batches_out)]
-        rows = await self._with_retries(rows)
-        admitted = await self._within_cap(rows, batches_out)
-        if len(admitted) < len(rows):
-            self._ledger.own.retries = sum(row.attempts > 0 for row in admitted)
-            await self._work.write(self._work.batch.store.db.write, self._ledger.save)
-        return admitted
-
-    async def _most_rows(self, batches_out: int) -> int:
-        work, desk = self._work, self._desk
-        if await asyncio.to_thread(desk.submissions.cancelled_during, work.job):
-            if not batches_out:
-                work.stop("The provider's batches were cancelled, as asked.")
-            return 0
-        brakes = Brakes(work, desk.books, lambda: True)
-        job = await work.write(work.ledger.total)
-        brakes.check_first_replies(job)
-        if work.error is not None or batches_out >= desk.room.batches:
-            return 0
-        if brakes.doubts_the_prompt and job.new_replies < TRIAL_ROWS:
-            return 0 if batches_out else TRIAL_ROWS
-        return desk.room.rows
-
-    async def _with_retries(self, rows: list[Row]) -> list[Row]:
+    async def admit(self, token: str, rows: list[Row], batches_out: int) -> tuple[list[Row], list[Row]]:
+        """The rows that may go, and those that the pool has no retry for. The others have to wait."""
+        reservation = self._stored.ledger(self._job, self._period, token)
+        reservation.owner = self._owner
+        job = await self._writer.run(reservation.job_total)
+        rows = rows[: await self._most_rows(job, batches_out)]
         again = [row for row in rows if row.attempts]
-        if not again:
-            return rows
-        granted = await self._work.write(self._ledger.take_retries, len(again), self._work.definition.retries)
-        self.no_retry = again[granted:]
-        return [row for row in rows if not row.attempts] + again[:granted]
+        pool = RetryLedger(reservation, self._budget)
+        granted = await self._writer.run(pool.try_retries, len(again)) if again else 0
+        rows = [row for row in rows if not row.attempts] + again[:granted]
+        count = await self._within_cap(reservation, rows, job, batches_out)
+        if unused := sum(row.attempts > 0 for row in rows[count:]):
+            await self._writer.run(reservation.return_retries, unused)
+        return rows[:count], again[granted:]
 
-    async def _within_cap(self, rows: list[Row], batches_out: int) -> list[Row]:
-        work, cap = self._work, self._work.definition.max_cost_usd
+    async def _most_rows(self, job: Tally, batches_out: int) -> int:
+        if await asyncio.to_thread(self._stored.submissions.cancelled_during, self._job):
+            if not batches_out:
+                self._status.stop("The provider's batches were cancelled, as asked.")
+            return 0
+        self._early_stop.check(job)
+        if self._status.error is not None or batches_out >= self._queue.batches:
+            return 0
+        if self._early_stop.looks_bad(job) and job.new_replies < TRIAL_ROWS:
+            return 0 if batches_out else TRIAL_ROWS
+        return self._queue.rows
+
+    async def _within_cap(self, reservation: Ledger, rows: list[Row], job: Tally, batches_out: int) -> int:
+        cap = self._cap_usd
         if cap is None or not rows:
-            return rows
-        needed = list(accumulate(row.reserved_usd for row in rows))
+            return len(rows)
+        needed = list(accumulate(row.bound_usd + job.overrun_usd for row in rows))
         least = max(needed[0], min(needed[-1], cap * LEAST_SHARE_OF_CAP))
-        grant = await work.write(self._ledger.reserve, cap=cap, keep=0, least=least, most=needed[-1])
+        grant = await self._writer.run(reservation.reserve, cap=cap, keep=0, least=least, most=needed[-1])
         if grant.usd < least and not batches_out and not grant.others_may_return_some:
-            stop_at_cap(work, least)
-        return rows[: bisect_right(needed, grant.usd)]
+            self._status.stop(cap_reached(cap, least))
+        return bisect_right(needed, grant.usd)

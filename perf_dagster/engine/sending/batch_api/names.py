@@ -1,14 +1,31 @@
-"""The names that tie a submission to its endpoint, its account, its claim and its rows."""
+"""The names that tie a submission to its endpoint, its account and its rows."""
 
 import hashlib
+import re
 
+from perf_dagster.engine.definition import short_hash
 from perf_dagster.store.answers import ROW_BYTES
 from perf_dagster.store.submissions import SubmittedRow
 from perf_dagster.wire import Endpoint
+from perf_dagster.wire.urls import masked
 
 
 def endpoint_of(endpoint: Endpoint) -> str:
-    return f"{endpoint.format.name} at {endpoint.identity}"
+    """A path may hold a key, so what the label hides of it is told apart by a hash."""
+    hidden = "" if endpoint.label == endpoint.identity else f" ({short_hash(endpoint.identity)})"
+    return f"{endpoint.format.name} at {endpoint.label}{hidden}"
+
+
+def is_endpoint(stored: str, endpoint: Endpoint) -> bool:
+    """Store format 1 held the address whole."""
+    return stored in (
+        endpoint_of(endpoint),
+        f"{endpoint.format.name} at {endpoint.endpoint_id or endpoint.address}",
+    )
+
+
+def shown_endpoint(stored: str) -> str:
+    return re.sub(r"https?://\S+", lambda url: masked(url[0]), stored)
 
 
 def account_of(endpoint: Endpoint, token: str) -> str:
@@ -18,10 +35,6 @@ def account_of(endpoint: Endpoint, token: str) -> str:
     """
     key = endpoint.api_key if isinstance(endpoint.api_key, str) else ""
     return hashlib.sha256(f"{token}{key}{sorted(endpoint.headers.items())}".encode()).hexdigest()[:4]
-
-
-def scope_of(token: str) -> bytes:
-    return f"submission:{token}".encode()
 
 
 def custom_id(token: str, row: SubmittedRow) -> str:

@@ -6,12 +6,14 @@ import math
 GROW_AFTER = 4
 
 
-class Room:
-    def __init__(self, max_rows: int) -> None:
-        self.rows = max_rows  # in one batch
+class QueueLimits:
+    def __init__(self) -> None:
+        self.rows = self._max_rows = 1  # in one batch
         self.batches = math.inf  # out at once
-        self._max_rows = max_rows
         self._accepted = 0
+
+    def start_at(self, max_rows: int) -> None:
+        self.rows = self._max_rows = max_rows
 
     def full(self, rows: int, others_out: int) -> bool:
         """The queue had no room for so many rows. False if there is nothing smaller to try."""

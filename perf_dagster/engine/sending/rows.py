@@ -1,0 +1,28 @@
+"""A row on its way to the provider, and where its reply comes from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from perf_dagster.store.submissions import SubmittedRow
+from perf_dagster.wire import Pricer
+
+
+class Row(SubmittedRow, gc=False):
+    prompt: bytes = b""
+    files: Mapping[str, bytes] | None = None
+    unusable_reply: str | None = None  # the text of its last one
+    throttles: int = 0  # those that point to the row, not to a rate limit
+    throttled_at: float = 0.0
+
+
+Call = list[Row]
+"""The rows of one request: one, or many for embeddings."""
+
+
+@dataclass(frozen=True)
+class Route:
+    origin: int
+    model: str
+    output_cap: int | None
+    pricer: Pricer
+    submitted_at: float | None = None  # a provider batch is billed to that day, however late it is read
