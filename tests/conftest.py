@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from perf_dagster.testing import SimulatedProvider
 from tests.support.child import Children
+from tests.support.notebook import Notebook
 from tests.support.pipeline import Pipeline
 from tests.support.postgres import Postgres
 from tests.support.s3 import s3, s3_endpoint  # noqa: F401
@@ -50,6 +51,11 @@ def store_url(request):
 def pipeline(tmp_path, provider, sqlite_url):
     with dg.DagsterInstance.ephemeral(str(tmp_path), settings={"telemetry": {"enabled": False}}) as instance:
         yield Pipeline(tmp_path, provider, sqlite_url, instance)
+
+
+@pytest.fixture
+def notebook(provider, sqlite_url):
+    return Notebook(provider, sqlite_url)
 
 
 @pytest.fixture
