@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
+from perf_dagster.engine.endpoint_spelling import bind
 from perf_dagster.engine.errors import SupersededError, UnusablePlanError
 from perf_dagster.engine.judging.census import Census
 from perf_dagster.engine.judging.judgement import Judgement, decide, read_outcomes, verdict_of
@@ -57,9 +57,9 @@ class Job:
         self.definition = definition
         self.partition = partition
         self.store = store
-        self.bound = BoundDefinition(definition, provider)
         self.stored = store.batch(definition.stored_name)
         self.plans = self.stored.plans(partition.key, deployment)
+        self.bound = bind(definition, provider, self.stored, self.plans)
         self.ledger = self.stored.ledger(id, partition.key)
         self.reader = OutcomeReader(
             self.stored.answers,

@@ -80,8 +80,8 @@ class Api(ABC):
         return bool(body.get("stream"))
 
     def model(self, body: Body, request: Request) -> Any:
-        # Azure's older URLs name the model in the path.
-        return body.get("model") or request.path.partition("/deployments/")[2].partition("/")[0]
+        # Azure's older URLs name the model in the path, and the body's is then ignored.
+        return request.path.partition("/deployments/")[2].partition("/")[0] or body.get("model")
 
     def read(self, data: bytes | msgspec.Raw, request: Request, *, batch: bool = False) -> ModelRequest:
         body = parse(data, _BODY)
