@@ -69,7 +69,7 @@ class Planner:
             stored.answers, reader, self._resumption, self._baseline, bound.definition_hash
         )
         self._estimator = Estimator(bound, stored.answers, reader)
-        self._rebuy = RebuyCounter(stored, plans.batch_state, bound.definition_hash, bound.definition.buckets)
+        self._rebuy = RebuyCounter(stored, plans, bound.definition_hash, bound.definition.buckets)
         self._example: str | None = None
 
     def plan(self, source: object, job: str, schemas_for: Callable[[pa.Schema], Schemas]) -> PlanReport:
@@ -99,6 +99,7 @@ class Planner:
             estimate, description = self._estimator.estimate(requests), describe(self._bound)
             before = last_description(self._plans)
             rebuy = None
+            self._rebuy.note_reuse(self._resumption.reused, scan.rows)
             if self._options.accept_rebuy:
                 self._rebuy.accept(scan.rows)
             elif self._definition.on_change != "rebuy":

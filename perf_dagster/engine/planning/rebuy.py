@@ -14,23 +14,29 @@ from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import ROW_BYTES
 from perf_dagster.store.fingerprints import batches_that_answered
 from perf_dagster.store.plans import Plan, Plans, Rebuy
-from perf_dagster.store.state import State
 
 # A job may buy again this much without asking, which lets a sample of buckets try a new prompt.
 FREE_ROWS = 1_000
 FREE_USD = 10.0
 # So many new requests are looked for under other keys and names. The rest are taken to be like them.
 SEARCHED_REQUESTS = 3_000
+PARTITIONS_SHARE_ROWS = "partitions_share_rows"  # in the batch's state
 
 
 class RebuyCounter:
     """An acceptance is for one definition, and lets it replace every answer that was bought until then."""
 
-    def __init__(self, stored: StoredBatch, state: State, definition_hash: str, buckets: int) -> None:
+    def __init__(self, stored: StoredBatch, plans: Plans, definition_hash: str, buckets: int) -> None:
         self._stored = stored
-        self._state = state
+        self._state = plans.batch_state
         self._acceptance = f"accept_rebuy:{definition_hash}"
-        self._accepted_origin: int | None = state.get(self._acceptance)
+        self._accepted_origin: int | None = self._state.get(self._acceptance)
+        # Partitions may each number their rows from 1. In a new one, a known key with other inputs is then
+        # a new row, unless the last new partition was mostly rows that others had, as a daily snapshot is.
+        self._is_first_plan_of_partition = bool(plans.period) and not plans.all()
+        self._keys_start_over = bool(plans.period) and not (
+            plans.baseline() or self._state.get(PARTITIONS_SHARE_ROWS)
+        )
         self._changed = np.zeros(buckets, np.int64)
         self._new = np.zeros(buckets, np.int64)
         self._new_requests: list[bytes] = []
@@ -38,11 +44,17 @@ class RebuyCounter:
     def add(self, requests: pa.Table) -> None:
         """Some rows that are to be sent."""
         changed = requests.filter(pc.greater(requests["earlier_origin"], self._accepted_origin or 0))
+        if self._keys_start_over:
+            changed = changed.filter(pc.not_equal(changed["why"], Why.CHANGED_ROW.value))
         new = requests.filter(pc.equal(requests["why"], Why.NEW_ROW.value))
         for counts, rows in ((self._changed, changed), (self._new, new)):
             counts += np.bincount(rows["bucket"].to_numpy(), minlength=len(counts))
         wanted = new["id"].slice(0, SEARCHED_REQUESTS - len(self._new_requests))
         self._new_requests += [id[ROW_BYTES:] for id in wanted.to_pylist()]
+
+    def note_reuse(self, reused: int, rows: int) -> None:
+        if self._is_first_plan_of_partition and reused > rows / 2:
+            self._state.set(PARTITIONS_SHARE_ROWS, True)
 
     def accept(self, rows: int) -> None:
         """An acceptance that this plan does not need must not excuse a later accident."""
