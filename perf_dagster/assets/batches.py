@@ -166,7 +166,7 @@ def llm_batch(options: LLMOptions) -> LLMBatch:
         model: The model to ask.
         output: A pydantic model, whose fields become columns. Without it there is one, `answer`.
     """
-    output = TextOutput() if options.output is None else ModelOutput(options.output)
+    output = TextOutput(options.answer_column) if options.output is None else ModelOutput(options.output)
     return options.batch(prompt=options.prompt, output=output, **values_of(options, GenerationOptions))
 
 

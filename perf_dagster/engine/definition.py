@@ -25,7 +25,9 @@ class BatchDefinition(CommonOptions, GenerationOptions):
 
     def __post_init__(self) -> None:
         check_options(self)
-        rows = RowSpec(key=self.key, prompt=self.prompt, keep=self.keep or (), system=self.system)
+        rows = RowSpec(
+            key=self.key, prompt=self.prompt, keep=self.keep or (), encoding=self.encoding, system=self.system
+        )
         object.__setattr__(self, "rows", rows)
         if not self.workers <= self.buckets <= MAX_BUCKETS:
             raise BatchError(
@@ -35,6 +37,8 @@ class BatchDefinition(CommonOptions, GenerationOptions):
             canonical_json([dict(self.params or {}), self.system])
         except (TypeError, ValueError) as error:
             raise BatchError(f"params and system must be plain JSON: {error}.") from None
+        if self.answer_column and self.output.request_schema is not None:
+            raise BatchError("answer_column is for a batch without `output`, whose fields name its columns.")
         if self.keeps_older_answers and self.output.embeds:
             raise BatchError(
                 'on_change="keep" is not for embeddings: two models\' vectors cannot be compared.'
@@ -62,6 +66,7 @@ class BatchDefinition(CommonOptions, GenerationOptions):
         shape = [self.output.embeds, self.buckets, self.dedupe, self.partition_column]
         # Later options count only where they are used, so that stored plans still match their definitions.
         later = ["keep"] if self.keeps_older_answers else []
+        later += [f"answer in {self.answer_column}"] if self.answer_column else []
         return short_hash([self.rows.identity, request, shape, *later])
 
 

@@ -71,6 +71,7 @@ class CommonOptions:
 
     key: str | Sequence[str] | None = option(None, "The columns that identify a row.")
     keep: bool | str | Sequence[str] = option(False, "Source columns to carry into the result; true for all.")
+    encoding: str | None = option(None, "Of a text file that is not UTF-8, such as cp1252.", NAME)
     model: str | None = option(None, "The model to ask. Without it, the provider's.", NAME)
     params: Mapping[str, Any] | None = option(None, "Sent as given, such as temperature.", verbatim=True)
     buckets: int = option(VIRTUAL_BUCKETS, "How many partitions the buckets asset has.", whole(1))
@@ -107,6 +108,7 @@ class GenerationOptions:
     """What a batch takes unless it makes embeddings."""
 
     system: str | None = option(None, "The system prompt.", TEXT, verbatim=True)
+    answer_column: str | None = option(None, "Without `output`: the name of the answer's column.", NAME)
     max_output_tokens: int | None = option(None, "The cap on each reply, reasoning included.", whole(1))
     fallback_model: str | None = option(
         None, "Takes the rows once the model has refused everything for half of wait_budget.", NAME

@@ -1,7 +1,7 @@
 """From a user's table or files to keyed rows with rendered prompts."""
 
 from perf_dagster.inputs.attachments import FileRef, Image, Pdf
-from perf_dagster.inputs.carried import carried_names
+from perf_dagster.inputs.carried import blank_names, carried_names
 from perf_dagster.inputs.chunks import RowChunk
 from perf_dagster.inputs.digests import same_inputs
 from perf_dagster.inputs.keys import canonical_key
@@ -17,6 +17,7 @@ __all__ = [
     "Pdf",
     "RowChunk",
     "RowSpec",
+    "blank_names",
     "canonical_key",
     "carried_names",
     "for_parquet",

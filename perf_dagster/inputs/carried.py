@@ -25,6 +25,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     categories: str | None = None
     ordered: bool = False
     tagged: bool = False  # each value is JSON text, because no one Arrow type holds them all
+    blank: bool = False  # it has no values, so its type may be an accident
     scale: int | None = None  # of Decimal objects, before their type was widened
 
 
@@ -87,9 +88,10 @@ def _all_null(column: Any) -> bool:
 
 def _common_type(types: Sequence[ColumnType]) -> ColumnType:
     # A part in which the column is all null says nothing about its type.
-    types = [each for each in types if not each.all_null and each.arrow != pa.null()] or types
+    filled = [each for each in types if not each.all_null and each.arrow != pa.null()]
+    types = filled or types
     origins = {each.origin for each in types}
-    origin = origins.pop() if len(origins) == 1 else Origin()
+    origin = msgspec.structs.replace(origins.pop() if len(origins) == 1 else Origin(), blank=not filled)
     kind = unified([each.arrow for each in types])
     if kind is None:
         return ColumnType(pa.large_string(), msgspec.structs.replace(origin, tagged=True))
@@ -113,11 +115,16 @@ def unified(kinds: Sequence[pa.DataType | None]) -> pa.DataType | None:
         return None
 
 
-def origins_of(table: pa.Table) -> dict[str, Origin]:
-    metadata = (table.schema.metadata or {}).get(_METADATA_KEY, b"{}")
+def origins_of(schema: pa.Schema) -> dict[str, Origin]:
+    metadata = (schema.metadata or {}).get(_METADATA_KEY, b"{}")
     return msgspec.json.decode(metadata, type=dict[str, Origin])
 
 
 def carried_names(table: pa.Table) -> list[str]:
     """The columns of this table that came from the source."""
-    return [name for name in origins_of(table) if name in table.column_names]
+    return [name for name in origins_of(table.schema) if name in table.column_names]
+
+
+def blank_names(schema: pa.Schema) -> list[str]:
+    """The source's columns that are known to hold no value at all."""
+    return [name for name, origin in origins_of(schema).items() if origin.blank]

@@ -12,7 +12,6 @@ import inspect
 import re
 import string
 import sys
-import sysconfig
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
@@ -27,7 +26,7 @@ from pydantic import BaseModel
 from perf_dagster.inputs import source_code
 
 _PLAIN = (str, bytes, int, float, Decimal, dt.date, dt.time, dt.timedelta, range, type(None))
-_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_INSTALLED = re.compile(r"\b(site|dist)-packages\b")
 _MAX_DEPTH = 30
 
 
@@ -58,6 +57,8 @@ class _Walk:
     def _describe(self, value: Any, depth: int) -> Any:
         if isinstance(value, Enum):
             return [value.name, self._describe(value.value, depth + 1)]
+        if isinstance(value, dt.datetime):
+            return "a moment"  # most often the process's start
         if isinstance(value, _PLAIN):
             return value if type(value) in _PLAIN else str(value)
         if depth > _MAX_DEPTH:
@@ -86,7 +87,7 @@ class _Walk:
         if inspect.ismethod(value) or inspect.isbuiltin(value):
             return [inner(getattr(value, "__func__", value.__name__)), inner(value.__self__)]
         if isinstance(value, ModuleType):
-            names = sorted(self.used & vars(value).keys()) if self._is_users(value) else []
+            names = sorted(self.used & vars(value).keys()) if self._is_users(vars(value)) else []
             return [self._of_global(name, vars(value), inner) for name in names]
         return self._of_object(value, inner)
 
@@ -95,7 +96,7 @@ class _Walk:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a variable that is assigned only later
                 cells[name] = cell.cell_contents
-        if code.co_filename.startswith(_LIBRARY_FOLDERS) and _package_of(function) != self._package:
+        if not self._is_users(function.__globals__):
             return [code.co_name, [inner(each) for each in cells.values() if callable(each)]]  # a decorator's
         self.used.update(source_code.names_in(code))
         if node := source_code.definition(code):
@@ -120,7 +121,7 @@ class _Walk:
         code = list(map(ast.unparse, statements))
         if name not in namespace or name in self.changed or source_code.is_volatile(statements, value):
             return code
-        return inner(value) if isinstance(value, _PLAIN) else [code[:1], inner(value)]
+        return inner(value) if type(value) in _PLAIN else [code[:1], inner(value)]
 
     def _of_object(self, value: Any, inner: Callable[[Any], Any]) -> Any:
         kind = value if isinstance(value, type) else type(value)
@@ -132,7 +133,7 @@ class _Walk:
             return inner(value.fget if isinstance(value, property) else value.func)
         if isinstance(value, classmethod | staticmethod):
             return inner(value.__func__)
-        own = [base for base in reversed(kind.__mro__) if self._is_users(base)]
+        own = [base for base in reversed(kind.__mro__) if self._is_users(_namespace_of(base))]
         state = getattr(value, "__dict__", {}) if value is not kind else {}
         if not own and not isinstance(value, SimpleNamespace) and not dataclasses.is_dataclass(value):
             # A library's object may still hold the user's code: a cached function, or a Jinja template.
@@ -147,14 +148,16 @@ class _Walk:
     def _unchanging(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in variables.items() if name not in self.changed}
 
-    def _is_users(self, holder: type | ModuleType) -> bool:
-        module = holder if isinstance(holder, ModuleType) else sys.modules.get(holder.__module__)
-        name = getattr(module, "__name__", "").partition(".")[0]
-        if name in sys.stdlib_module_names or name == "perf_dagster":
+    def _is_users(self, module: Mapping[str, Any]) -> bool:
+        """Installed code is the user's too if the prompt function is in the same package."""
+        package = module.get("__name__", "").partition(".")[0]
+        if package in sys.stdlib_module_names or package == "perf_dagster":
             return False
-        return name == self._package or not (getattr(module, "__file__", None) or "").startswith(
-            _LIBRARY_FOLDERS
-        )
+        return package == self._package or not _INSTALLED.search(module.get("__file__") or "")
+
+
+def _namespace_of(kind: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -17,14 +17,14 @@ _ARROW_ARRAYS = {"arrow": pd.arrays.ArrowExtensionArray, "nested": NestedArray}
 
 def to_frame(table: pa.Table, *, for_database: bool = False) -> pd.DataFrame:
     """Carried columns in their source's pandas dtypes, or else in dtypes that a null does not change."""
-    origins, convert = origins_of(table), _to_typed_series if for_database else _to_series
+    origins, convert = origins_of(table.schema), _to_typed_series if for_database else _to_series
     series = {name: convert(table[name], origins.get(name, Origin())) for name in table.column_names}
     return pd.DataFrame(series, index=pd.RangeIndex(table.num_rows), copy=False)
 
 
 def for_parquet(table: pa.Table) -> pa.Table:
     """The carried columns as pandas would write them, and as text where no one type holds a column."""
-    for name, origin in origins_of(table).items():
+    for name, origin in origins_of(table.schema).items():
         if origin.tagged and (origin.dtype in (None, "object") or origin.categories is not None):
             column = _texts(table[name], origin)
         elif origin.tagged or origin.categories is not None:

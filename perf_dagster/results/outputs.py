@@ -60,8 +60,8 @@ def _unfinished(reply: Reply, output_cap: int | None) -> Problem:
 
 
 class TextOutput(Output):
-    def __init__(self) -> None:
-        self.fields = [pa.field("answer", pa.string(), nullable=False)]
+    def __init__(self, column: str | None = None) -> None:
+        self.fields = [pa.field(column or "answer", pa.string(), nullable=False)]
 
     def arrays(self, answers: Sequence[str]) -> list[pa.Array]:
         return [pa.array(answers, pa.string())]

@@ -52,7 +52,8 @@ def table_schemas(
         if clashes := [name for name in dict.fromkeys(names) if counts[name.casefold()] > 1]:
             raise BatchError(
                 f"The {table} table would have two columns named {', '.join(map(repr, clashes))}. "
-                "Rename the source column or the output field, or leave the column out of `keep`."
+                "Rename the source column or the output field, leave the column out of `keep`, "
+                "or name a text answer's column with `answer_column`."
             )
         columns.remove(POSITION)
     return Schemas(pa.schema(result, carried.metadata), pa.schema(failures, carried.metadata))
@@ -67,9 +68,10 @@ def beside(carried: pa.Table, first_position: int, ours: pa.Table) -> pa.Table:
     return table
 
 
-def as_frame(chunks: Iterable[pa.Table]) -> pd.DataFrame:
+def as_frame(chunks: Iterable[pa.Table], *, for_database: bool = False) -> pd.DataFrame:
     """The source's columns get their own dtypes back; ours never depend on the values."""
     table = pa.concat_tables(chunks)
     source_columns = len(carried_names(table))
     ours = {field.name: to_series(table[field.name], field) for field in list(table.schema)[source_columns:]}
-    return pd.DataFrame({**to_frame(table.select(range(source_columns))), **ours}, copy=False)
+    carried = to_frame(table.select(range(source_columns)), for_database=for_database)
+    return pd.DataFrame({**carried, **ours}, copy=False)

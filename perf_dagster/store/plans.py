@@ -50,6 +50,7 @@ class PlanSummary(Struct, frozen=True):
     description: dict[str, str] = {}  # of the definition, to show what a later one changes
     unusable_buckets: list[int] = []  # those with rows that have no prompt
     rebuy: Rebuy | None = None  # set if it is over half of the rows, and has not been accepted
+    answer_column: str | None = None
 
 
 class Plan(Struct, frozen=True):

@@ -33,6 +33,8 @@ DEFINITIONS = [
     "import string\nprompt = lambda row, t=string.Template('WORD'): t.substitute(row)",
     "import jinja2\nprompt = lambda row, t=jinja2.Template('WORD'): t.render(row)",
     "import time\nNOW = time.time_ns()\nTEXT = f'WORD {NOW}'\nprompt = lambda row: TEXT",
+    "import datetime\nprompt = lambda row, start=datetime.datetime.now(): 'WORD'",
+    "from os.path import join\nfrom json import dumps\nprompt = lambda row: dumps(join('WORD'))",
     "TEXT = ', '.join({'WORD', 'x', 'y', 'z'})\nprompt = lambda row: TEXT",
     "import logging, uuid\nRUN = uuid.uuid4().hex\nprompt = lambda r: logging.info(RUN) or 'WORD'",
 ]

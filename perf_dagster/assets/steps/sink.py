@@ -44,7 +44,7 @@ class AssetSink(Sink[dg.Output[Any]]):
         self.failures_by_cause = self._previews.failures_by_cause(judgement)
         chunks = list(judgement.tables.failures())
         metadata = self._previews.of_failures(judgement, chunks[0].schema) | self.failures_by_cause
-        frame = as_frame(chunks)
+        frame = as_frame(chunks, for_database="failures" in self.fixed_columns)
         fence()
         yield dg.Output(frame, output_name="failures", metadata=metadata)
         if not judgement.verdict.held:
@@ -55,7 +55,7 @@ class AssetSink(Sink[dg.Output[Any]]):
         first = next(rest)
         chunks, metadata = chain([first], rest), self._previews.of_result(judgement, first.schema)
         if self._file is None:
-            frame = as_frame(chunks)
+            frame = as_frame(chunks, for_database="result" in self.fixed_columns)
             fence()
             return dg.Output(frame, output_name="result", metadata=metadata)
         write_parquet(chunks, self._file, fence)

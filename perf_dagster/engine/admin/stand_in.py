@@ -20,7 +20,7 @@ def output_of(summary: PlanSummary, *, raw: bool) -> Output:
     if summary.embeds:
         return EmbeddingOutput()
     if raw or summary.output_schema is None:
-        return TextOutput()
+        return TextOutput(summary.answer_column)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # of field names, which the user's own model has too
         return ModelOutput(_annotation(summary.output_schema, summary.output_schema.get("$defs", {}), ()))

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 from itertools import zip_longest
+from typing import Any
 
 import pyarrow as pa
 
 from perf_dagster.engine.errors import GuardError
+from perf_dagster.inputs import blank_names
 from perf_dagster.results.tables import Schemas
 from perf_dagster.store.state import State
 
@@ -18,7 +20,7 @@ def check_columns(state: State, schemas: Schemas, fixed: Collection[str], accept
         if accept:
             remember_columns(state, table, getattr(schemas, table), fixed)
         last = state.get(f"{table}_columns")
-        if last and (changes := _changes(last["columns"], _columns(getattr(schemas, table)))):
+        if last and (changes := _changes(last["columns"], _columns(getattr(schemas, table), last))):
             raise GuardError(
                 f"The {table} table's columns would change: {'; '.join(changes)}. A database IO manager "
                 "deletes the old rows and inserts by position, so that could empty or scramble the table. "
@@ -29,13 +31,18 @@ def check_columns(state: State, schemas: Schemas, fixed: Collection[str], accept
 def remember_columns(state: State, table: str, schema: pa.Schema, fixed: Collection[str]) -> None:
     """A table that is written to files for a while leaves the database's as it was."""
     last, in_database = state.get(f"{table}_columns"), table in fixed
-    now = {"columns": _columns(schema), "in_database": in_database}
+    now = {"columns": _columns(schema, last), "in_database": in_database}
     if now != last and (in_database or not (last and last.get("in_database"))):
         state.set(f"{table}_columns", now)
 
 
-def _columns(schema: pa.Schema) -> list[_Column]:
-    return [[field.name, _spelt(field.type)] for field in schema]
+def _columns(schema: pa.Schema, last: Any) -> list[_Column]:
+    """A source's column with no values fits whatever type it last had."""
+    before, blank = dict(last["columns"]) if last else {}, blank_names(schema)
+    return [
+        [field.name, (field.name in blank and before.get(field.name)) or _spelt(field.type)]
+        for field in schema
+    ]
 
 
 def _spelt(kind: pa.DataType) -> str:

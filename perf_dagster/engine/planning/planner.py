@@ -114,6 +114,7 @@ class Planner:
                 rows_by_bucket=scan.rows_by_bucket.tolist(),
                 output_schema=output.column_schema,
                 embeds=output.embeds,
+                answer_column=self._definition.answer_column,
                 description=description,
                 unusable_buckets=sorted(scan.unusable_buckets),
                 rebuy=rebuy,
