@@ -3,9 +3,9 @@
 import os
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from perf_dagster.assets.secrets import Masker, ResourceWithSecrets, mask_all
 from perf_dagster.engine.definition import ProviderSettings
@@ -62,6 +62,12 @@ class Provider(ResourceWithSecrets):
     schema_in_prompt: bool = Field(
         default=False, description="Also show the output's schema to the model, for servers that ignore it."
     )
+
+    @field_validator("max_concurrency", mode="wrap")
+    @classmethod
+    def _check_once_read(cls, value: Any, check: Callable[[Any], int]) -> Any:
+        """dg.EnvVar.int stands as 0 until its variable is read."""
+        return value if hasattr(value, "env_var_name") else check(value)
 
     def wire_format(self) -> WireFormat:
         raise BatchError(f"{type(self).__name__} must override wire_format().")

@@ -164,3 +164,10 @@ def test_an_invalid_option_is_not_repeated():
     with pytest.raises(ValueError, match="api_key") as error:
         OpenAIProvider(api_key=[KEY])
     assert KEY not in str(error.value)
+
+
+def test_a_number_from_a_variable(pipeline, provider, monkeypatch):
+    monkeypatch.setenv("CALLS", "1")
+    llm = OpenAIProvider(base_url=provider.base_url, max_concurrency=dg.EnvVar.int("CALLS"))
+    assert llm.settings(embeds=False).max_concurrency == 1
+    assert materialize(pipeline, llm).success
