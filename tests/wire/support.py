@@ -12,6 +12,7 @@ from perf_dagster.records import FilePart, Message, RequestSpec
 from perf_dagster.wire import (
     ANTHROPIC_MESSAGES,
     OPENAI_CHAT,
+    OPENAI_EMBEDDINGS,
     OPENAI_RESPONSES,
     Caller,
     Endpoint,
@@ -19,6 +20,7 @@ from perf_dagster.wire import (
 )
 
 TEXT_FORMATS = [OPENAI_CHAT, OPENAI_RESPONSES, ANTHROPIC_MESSAGES]
+API_FORMATS = [*TEXT_FORMATS, OPENAI_EMBEDDINGS]
 NOWHERE = "http://127.0.0.1:1/v1"  # for tests that send nothing
 
 

@@ -8,7 +8,6 @@ from perf_dagster.records import Fault, FaultKind, RequestSpec
 from perf_dagster.testing import Drop, Error
 from perf_dagster.wire import (
     ANTHROPIC_MESSAGES,
-    FORMATS,
     OPENAI_CHAT,
     BatchCallError,
     BatchStatus,
@@ -18,7 +17,7 @@ from perf_dagster.wire import (
 )
 from perf_dagster.wire.batches.client import PIECE_ROWS
 from perf_dagster.wire.http import MAX_REPLY_BYTES
-from tests.wire.support import call, completion, endpoint_of, prompt, run, serve
+from tests.wire.support import API_FORMATS, call, completion, endpoint_of, prompt, run, serve
 
 TOKEN, OTHER_TOKEN = "a" * 32, "b" * 32
 both_apis = pytest.mark.parametrize("format", [OPENAI_CHAT, ANTHROPIC_MESSAGES])
@@ -55,7 +54,7 @@ def causes(results):
     return sorted(result.cause if isinstance(result, Fault) else "ok" for result in results.values())
 
 
-@pytest.mark.parametrize("format", FORMATS.values())
+@pytest.mark.parametrize("format", API_FORMATS)
 def test_a_batch_gives_the_live_answers_and_leaves_nothing_behind(provider, format):
     async def scenario(client):
         file_id, lines = await prepare(client)

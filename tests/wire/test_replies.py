@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from perf_dagster.records import Fault, FaultKind, Finish, Usage
 from perf_dagster.wire import ANTHROPIC_MESSAGES, FORMATS, OPENAI_CHAT, OPENAI_EMBEDDINGS, OPENAI_RESPONSES
 from perf_dagster.wire.replies import MAX_REPLY_DEPTH, read_replies
-from tests.wire.support import completion, prompt
+from tests.wire.support import API_FORMATS, completion, prompt
 
 COMPLETE, CUT_OFF, REFUSED, INVALID = Finish
 CHAT, RESPONSES, MESSAGES, EMBEDDINGS = OPENAI_CHAT, OPENAI_RESPONSES, ANTHROPIC_MESSAGES, OPENAI_EMBEDDINGS
@@ -101,11 +101,7 @@ def test_a_paid_reply(format, body, content, finish):
 
 BROKEN_CHOICE = {"message": {"content": "Ye"}, "finish_reason": "error", "error": {"code": 502}}
 NO_REPLIES = [
-    *[
-        (format, body, LOST)
-        for format in FORMATS.values()
-        for body in (b"", b"<html>", b"[]", b"null", b"{}")
-    ],
+    *[(format, body, LOST) for format in API_FORMATS for body in (b"", b"<html>", b"[]", b"null", b"{}")],
     (CHAT, {"choices": None}, LOST),
     (CHAT, {"choices": []}, LOST),
     (CHAT, {"choices": [{}]}, LOST),
@@ -212,7 +208,13 @@ def test_one_broken_vector_fails_alone():
 
 
 def test_what_is_stored_never_changes_its_meaning():
-    assert list(FORMATS) == ["openai_chat", "openai_responses", "openai_embeddings", "anthropic_messages"]
+    assert list(FORMATS) == [
+        "anthropic_messages",
+        "openai_chat",
+        "openai_embeddings",
+        "openai_responses",
+        "packed",
+    ]
     assert read(EMBEDDINGS, vectors((0, [1])))[0].raw == b"\n\x00\x00\x00\x01\x01e\x00\x00\x80?"
 
 
@@ -245,7 +247,7 @@ def damaged(draw, value):
     return draw(JSON)
 
 
-@pytest.mark.parametrize("format", FORMATS.values())
+@pytest.mark.parametrize("format", API_FORMATS)
 @settings(derandomize=True, max_examples=250, deadline=None)
 @given(data=st.data(), status=st.integers(300, 999))
 def test_any_bytes_give_a_classified_outcome(format, data, status):

@@ -32,7 +32,7 @@ class _Formats(Mapping[str, WireFormat]):
         return _BUILT_IN[name] if name in _BUILT_IN else _load(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_BUILT_IN.keys() | entry_points(group=ENTRY_POINT_GROUP).names)
+        return iter(sorted(_BUILT_IN.keys() | entry_points(group=ENTRY_POINT_GROUP).names))
 
     def __len__(self) -> int:
         return len(set(iter(self)))
