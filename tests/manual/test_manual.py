@@ -17,6 +17,14 @@ PAGES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def simulated_by_default(provider, tmp_path, monkeypatch):
+    """Examples that run a batch reach the simulated provider, and keep their store out of the checkout."""
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.anthropic_base_url)
+    monkeypatch.chdir(tmp_path)
+
+
 def examples(page):
     found = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
     return [code for code in found if "azure.identity" not in code]  # it would ask Azure for credentials
@@ -34,6 +42,7 @@ def test_a_pages_code_defines_batches_that_dagster_accepts(page):
     quickstart = run("docs/quickstart.md")
     names = run(page, {name: quickstart[name] for name in ("dg", "pd", "tickets", "Triage")})
     batches = [value for value in names.values() if isinstance(value, perf_dagster.LLMBatch)]
+    batches = [batch for batch in batches if batch is not names.get("trial")]  # it has no source
     assets = [names["tickets"], *(asset for batch in batches for asset in batch.assets)]
     definitions = dg.Definitions(assets, resources=quickstart["defs"].resources)
     dg.Definitions.validate_loadable(definitions)
@@ -41,13 +50,14 @@ def test_a_pages_code_defines_batches_that_dagster_accepts(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md"])
-def test_the_first_example_runs_to_its_report(page, provider, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    defs = run(page, {"tickets": run("docs/quickstart.md")["tickets"]})["defs"]
+def test_the_first_example_runs_to_its_report(page, provider, tmp_path):
+    names = run(page, {"tickets": run("docs/quickstart.md")["tickets"]})
+    assert (len(names["result"].table), provider.stats.billed) == (2, 2)
+    defs = names["defs"]
     llm = perf_dagster.OpenAIProvider(base_url=provider.base_url)
     result = dg.materialize(defs.assets, resources=defs.resources | {"llm": llm})
     assert result.asset_materializations_for_node("report")
-    assert provider.stats.billed == 2
+    assert provider.stats.billed == 4
     assert (tmp_path / ".perf_dagster" / "store.db").exists()
 
 

@@ -70,6 +70,7 @@ class Deployment:
 
     def requests(self, at, name="triage_schedule"):
         context = dg.build_schedule_context(
+            self.instance if self.instance.is_persistent else None,
             scheduled_execution_time=datetime.fromisoformat(at),
             repository_def=self.definitions.get_repository_def(),
         )

@@ -20,7 +20,7 @@ STANDARD_ERRORS = 3  # on each side of a sample's mean
 # With no history, each guess is a low, a likely and a high one.
 TOKENS_PER_BYTE = np.array([1 / 6, 1 / 4, 1 / 2])
 TOKENS_PER_FILE = np.array([85, 1_500, 6_000])
-SCHEMA_SHARE_BILLED = np.array([0, 1, 1])  # local servers do not put the schema in the prompt
+SCHEMA_SHARE_BILLED = np.array([0, 0.5, 1])  # a server may shorten the schema, or leave it out of the prompt
 JSON_BYTES = 30  # around the text of a prompt, as it is stored
 
 _Range = npt.NDArray[np.float64]
