@@ -1,0 +1,88 @@
+"""Asks a batch's question about a small table of its own, for `Accuracy` and `compare`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from perf_dagster.engine.options import PlanOptions
+from perf_dagster.inputs import read_rows
+from perf_dagster.results.labelled import comparable_rows
+from perf_dagster.results.sheets import Sheet
+from perf_dagster.results.tables import POSITION
+from perf_dagster.store.database import ROWS_PER_STATEMENT
+from perf_dagster.store.plan_contents import PartKind
+
+if TYPE_CHECKING:
+    from perf_dagster.engine.definition import BatchDefinition
+    from perf_dagster.engine.job import Job
+    from perf_dagster.engine.planning.planner import PlanReport
+
+
+def for_labelled_rows(definition: "BatchDefinition") -> "BatchDefinition":
+    """The same requests, without what concerns the published table alone."""
+    return replace(
+        definition,
+        keep=False,
+        buckets=1,
+        workers=1,
+        window=None,
+        on_change="rebuy",
+        partition_column=None,
+        checks=(),
+        corrections=None,
+    )
+
+
+def plan_sheet(job: "Job", sheet: Sheet, truth_columns: Iterable[str], options: PlanOptions) -> "PlanReport":
+    """With the batch's key, a row that is in the source too is bought once for both."""
+    definition = job.definition
+    if definition.key is not None and all(name in sheet.names for name in definition.rows.source_key):
+        sheet.keys(definition.rows.source_key)
+    else:
+        definition = replace(definition, key=None)
+    frame = inputs_of(sheet, definition, truth_columns)
+    start, faults = 0, []
+    for chunk in read_rows(frame, definition.rows):
+        faults += [(start + index, problem.message) for index, problem in chunk.problems.items()]
+        start += len(chunk.keys)
+    sheet.refuse(faults, "These rows give no prompt. Fill them in, or remove them.")
+    return job.redefined(definition).plan(frame, options)
+
+
+def inputs_of(sheet: Sheet, definition: "BatchDefinition", truth_columns: Iterable[str]) -> pd.DataFrame:
+    """A prompt function is given every column but the right values, which it might pass on to the model."""
+    rows = definition.rows
+    if rows.prompt_columns is not None:
+        return sheet.frame(rows.named_columns)
+    hidden = {sheet.names.position(name) for name in truth_columns}
+    return sheet.frame([name for position, name in enumerate(sheet.names.names) if position not in hidden])
+
+
+class Answers(NamedTuple):
+    rows: list[Any]  # in the table's order: a tuple of the fields, or None where the row has no answer
+    causes: dict[int, str]  # of the failures, by position
+    pending: int
+    cost_usd: float | None  # whichever job paid it
+
+
+def read_answers(job: "Job", fields: list[str]) -> Answers:
+    plan = job.own_plan()
+    contents = job.plans.contents(plan)
+    contents.copy_to_duplicates()
+    rows: list[Any] = [None] * plan.rows
+    causes: dict[int, str] = {}
+    pending, unpriced, cost_micros = 0, 0, 0.0
+    for _, part in contents.scan(PartKind.ROWS):
+        for start in range(0, len(part), ROWS_PER_STATEMENT):
+            outcomes = job.reader.read(part.slice(start, ROWS_PER_STATEMENT))
+            answers, failures = outcomes.answers, outcomes.failures
+            values = comparable_rows(answers, job.definition.output, fields)
+            for position, row in zip(answers[POSITION.name].to_pylist(), values, strict=True):
+                rows[position] = row
+            causes.update(zip(failures[POSITION.name].to_pylist(), failures["cause"].to_pylist(), strict=True))
+            pending += len(outcomes.pending)
+            unpriced += outcomes.unpriced
+            cost_micros += sum(run.cost_micros for run in outcomes.runs)
+    return Answers(rows, causes, pending, None if unpriced else cost_micros / 1e6)
