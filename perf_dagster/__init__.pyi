@@ -12,4 +12,6 @@ from .inputs import Image as Image
 from .inputs import Pdf as Pdf
 from .policy import CommitPolicy as CommitPolicy
 from .policy import RetryBudget as RetryBudget
+from .policy.checks import Accuracy as Accuracy
+from .policy.checks import Drift as Drift
 from .records import BatchError as BatchError

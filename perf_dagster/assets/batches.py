@@ -1,7 +1,7 @@
 """`llm_batch` and `embedding_batch`, and the `LLMBatch` that they return."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, wraps
 from os import PathLike
@@ -17,6 +17,7 @@ from perf_dagster.assets.options import AssetOptions
 from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.assets.scheduling import build_job, build_schedule, own_assets
+from perf_dagster.assets.side_tables import table_loader
 from perf_dagster.engine.definition import BatchDefinition
 from perf_dagster.engine.options import CommonOptions, GenerationOptions, PlanOptions, Prompt, values_of
 from perf_dagster.inputs import is_path, resolve_path
@@ -66,7 +67,13 @@ class LLMBatch:
         return build_schedule(self._layout, cron, selection, name, options)
 
     def run(
-        self, source: object, *, llm: Provider, store: BatchResource | None = None, **plan_options: Any
+        self,
+        source: object,
+        *,
+        llm: Provider,
+        store: BatchResource | None = None,
+        tables: Mapping[str, object] | None = None,
+        **plan_options: Any,
     ) -> "RunResult":
         """Answer a table here and now, with no Dagster run. It publishes nothing.
 
@@ -75,6 +82,7 @@ class LLMBatch:
         Args:
             source: A DataFrame, or any other table or path that a batch can read.
             store: By default `BatchResource()`, the file `.perf_dagster/store.db`.
+            tables: By asset key, the labelled rows or corrections that the batch names as assets.
             plan_options: The plan's run config, such as `retry_quarantined=True`.
         """
         from perf_dagster.engine.run import local_job, run
@@ -83,8 +91,14 @@ class LLMBatch:
         if not isinstance(llm, Provider) or not isinstance(store, BatchResource | None):
             raise BatchError("llm must be a provider, such as OpenAIProvider(), and store a BatchResource.")
         provider = llm.settings(embeds=self._definition.output.embeds)
+        loaded = {dg.AssetKey.from_user_string(key): table for key, table in (tables or {}).items()}
         with local_job(self._definition, provider, (store or BatchResource()).url()) as job:
-            return run(job, resolve_path(source) if isinstance(source, str) else source, options)
+            return run(
+                job,
+                resolve_path(source) if isinstance(source, str) else source,
+                options,
+                table_loader(loaded),
+            )
 
     @cached_property
     def _layout(self) -> Layout:

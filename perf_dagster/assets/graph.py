@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from perf_dagster.assets.layout import CHECK, Layout
+from perf_dagster.assets.side_tables import side_assets
 from perf_dagster.engine.options import PlanOptions
 
 _Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
@@ -28,6 +29,9 @@ def _whole_table_policy(layout: Layout) -> dg.BackfillPolicy:
 def _plan(layout: Layout) -> dg.AssetsDefinition:
     source = layout.source
     loads = source.path is None
+    inputs = {key: f"table_{number}" for number, key in enumerate(side_assets(layout.definition), 1)}
+    if loads and source.key:
+        inputs[source.key] = "source"
     config = {
         option.name: dg.Field(
             dg.Array(dg.Any) if option.default == () else option.type,
@@ -39,7 +43,7 @@ def _plan(layout: Layout) -> dg.AssetsDefinition:
 
     define: _Decorator = dg.asset(
         key=layout.plan_key,
-        ins={"source": dg.AssetIn(source.key)} if loads else None,
+        ins={name: dg.AssetIn(key) for key, name in inputs.items()},
         deps=[source.key] if source.key and not loads else None,
         description=(
             "Reads and checks the source, and works out which requests are still to be sent. It sends "
@@ -56,7 +60,7 @@ def _plan(layout: Layout) -> dg.AssetsDefinition:
     def plan(context: dg.AssetExecutionContext, **loaded: Any) -> dg.MaterializeResult[Any]:
         from perf_dagster.assets.steps.plan import run_plan
 
-        return run_plan(context, layout, loaded.get("source"))
+        return run_plan(context, layout, {key: loaded[name] for key, name in inputs.items()})
 
     return define(plan)
 
@@ -155,12 +159,18 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
         blocking=True,
         description="Publishes all rows, publishes the good ones with a warning, or holds the table.",
     )
+    answer_checks = [
+        dg.AssetCheckSpec(
+            each.name, asset=layout.key, blocking=not each.warn_only, description=each.description
+        )
+        for each in definition.all_checks
+    ]
 
     @dg.multi_asset(
         name=layout.identifier,
         outs={"result": table, "failures": failures},
         **_gate_deps(layout),
-        check_specs=[check],
+        check_specs=[check, *answer_checks],
         required_resource_keys={*layout.resource_keys, layout.io_manager},
         partitions_def=layout.partitions_def,
         backfill_policy=_whole_table_policy(layout),

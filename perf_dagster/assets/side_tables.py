@@ -22,16 +22,18 @@ def table_loader(loaded: Mapping[dg.AssetKey, object], period: str = "") -> Load
     def load(table: Any) -> object:
         key = _asset_key(table)
         if key is None:
-            return path_of_period(resolve_path(table), period) if _is_file(table) else table
+            return path_of_period(resolve_path(table), period) if is_file(table) else table
         if key not in loaded:
             name = key.to_user_string()
-            raise BatchError(f'Only a Dagster run can load the asset {name}. Pass tables={{"{name}": frame}}.')
+            raise BatchError(
+                f'Only a Dagster run can load the asset {name}. Pass tables={{"{name}": frame}}.'
+            )
         return loaded[key]
 
     return load
 
 
-def _is_file(table: object) -> bool:
+def is_file(table: object) -> bool:
     return is_path(table) or (isinstance(table, str) and Source.looks_like_a_file(table))
 
 
@@ -43,6 +45,6 @@ def _asset_key(table: object) -> dg.AssetKey | None:
             return table.key
         case dg.AssetKey():
             return table
-        case str() if not _is_file(table):
+        case str() if not is_file(table):
             return dg.AssetKey.from_user_string(table)
     return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from perf_dagster.engine.checks.check import Check
 from perf_dagster.engine.options import CommonOptions, GenerationOptions, Prompt, check_options
 from perf_dagster.inputs import RowSpec
 from perf_dagster.records import BatchError, StatedLimits
@@ -45,6 +46,15 @@ class BatchDefinition(CommonOptions, GenerationOptions):
             )
         if self.keeps_older_answers and self.key is None and callable(self.prompt):
             raise BatchError('on_change="keep" with a prompt function needs `key`, to find each row again.')
+        _ = self.all_checks  # so that a mistake shows where the batch is defined
+
+    @cached_property
+    def all_checks(self) -> list[Check]:
+        if not self.checks:
+            return []
+        from perf_dagster.engine.checks.building import build_checks  # slow to import
+
+        return build_checks(self.checks, self.output)
 
     @property
     def stored_name(self) -> str:

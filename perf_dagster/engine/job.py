@@ -10,6 +10,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from perf_dagster.engine.checks.check import LoadTable
+from perf_dagster.engine.checks.suite import CheckSuite, with_checks
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
 from perf_dagster.engine.endpoint_spelling import bind
 from perf_dagster.engine.errors import SupersededError, UnusablePlanError
@@ -22,7 +24,7 @@ from perf_dagster.engine.planning.changes import DESCRIPTION
 from perf_dagster.engine.planning.columns import check_columns, remember_columns
 from perf_dagster.engine.planning.planner import Planner, PlanReport
 from perf_dagster.engine.planning.rebuy import check_rebuy
-from perf_dagster.engine.published import ROW_COUNT, PublishedRows
+from perf_dagster.engine.published import LAST_PERIOD, PUBLISHED_AT, ROW_COUNT, PublishedRows
 from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
 from perf_dagster.engine.sink import Event, Sink
 from perf_dagster.policy import plan_shards, summarize_run
@@ -68,10 +70,15 @@ class Job:
             lambda origin: self.bound.pricer(origin.model, origin.by_batch_api),
             with_definition=definition.keeps_older_answers,
         )
+        self.checks = CheckSuite(self)
         self.finished_buckets: set[int] = set()  # by `send`, even one that raised
 
     def plan(
-        self, source: object, options: PlanOptions | None = None, sink: Sink[Event] | None = None
+        self,
+        source: object,
+        options: PlanOptions | None = None,
+        sink: Sink[Event] | None = None,
+        load: LoadTable = lambda table: table,
     ) -> PlanReport:
         """Read the source, and record what is still to be sent. It costs nothing."""
         options = options or PlanOptions()
@@ -92,7 +99,7 @@ class Job:
         )
         if options.accept_shrink:
             self.plans.state.set(ACCEPTED_SHRINK, report.plan.digest)
-        return report
+        return replace(report, of_checks=self.checks.plan(report, options, load))
 
     def send(
         self,
@@ -112,6 +119,8 @@ class Job:
             check_rebuy(
                 self.plans, plan, {*buckets, *self.ledger.by_bucket()}, show_a_row=definition.previews
             )
+        if not self.checks.ask_first(plan, on_progress):
+            return  # the gate holds, and shows why
         worker_of = plan_shards(definition.workers, definition.buckets).worker_of_bucket
         ours = [bucket for bucket in buckets if worker in (None, worker_of[bucket])]
         contents = self.plans.contents(plan)
@@ -136,8 +145,11 @@ class Job:
             may_shrink = self.plans.state.get(ACCEPTED_SHRINK) == plan.digest
             rows_before = 0 if may_shrink else published.count
             decision = decide(plan, summary, census, definition.commit, rows_before=rows_before)
+            pending = plan.rows - summary.total
+            checks = self.checks.judge(plan, tables, published, pending=pending)
+            decision = with_checks(decision, checks, pending=pending)
             verdict = verdict_of(decision, plan, summary, census, self.id, self.ledger.total().cost_usd)
-            judgement = Judgement(plan, verdict, census, tables)
+            judgement = Judgement(plan, verdict, census, tables, checks)
             yield judgement
             keep_failures(contents, judgement)
         self.stored.answers.forget_overcome_failures()
@@ -156,7 +168,9 @@ class Job:
                 remember_columns(state, "result", schemas.result, sink.fixed_columns)
                 state.set(DESCRIPTION, plan.summary.description)
                 keep_answers(self.plans.contents(plan), judgement)
-                self.plans.publish(plan, remember={ROW_COUNT: judgement.verdict.ok})
+                remember = {ROW_COUNT: judgement.verdict.ok, PUBLISHED_AT: self.store.db.clock()}
+                self.plans.publish(plan, remember)
+                state.set(LAST_PERIOD, self.partition.key)
         return judgement
 
     def aside(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from perf_dagster.engine.options import PlanOptions
-from perf_dagster.inputs import read_rows
+from perf_dagster.inputs import RowSpec, read_rows
 from perf_dagster.results.labelled import comparable_rows
 from perf_dagster.results.sheets import Sheet
 from perf_dagster.results.tables import POSITION
@@ -20,10 +20,15 @@ if TYPE_CHECKING:
     from perf_dagster.engine.planning.planner import PlanReport
 
 
-def for_labelled_rows(definition: "BatchDefinition") -> "BatchDefinition":
-    """The same requests, without what concerns the published table alone."""
+def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None) -> "BatchDefinition":
+    """The same requests, without what concerns the published table alone.
+
+    If the sheet has the batch's key, a row that is in the source too is bought once for both.
+    """
+    has_key = sheet is None or all(name in sheet.names for name in definition.rows.source_key)
     return replace(
         definition,
+        key=definition.key if has_key else None,
         keep=False,
         buckets=1,
         workers=1,
@@ -36,24 +41,22 @@ def for_labelled_rows(definition: "BatchDefinition") -> "BatchDefinition":
 
 
 def plan_sheet(job: "Job", sheet: Sheet, truth_columns: Iterable[str], options: PlanOptions) -> "PlanReport":
-    """With the batch's key, a row that is in the source too is bought once for both."""
-    definition = job.definition
-    if definition.key is not None and all(name in sheet.names for name in definition.rows.source_key):
-        sheet.keys(definition.rows.source_key)
-    else:
-        definition = replace(definition, key=None)
-    frame = inputs_of(sheet, definition, truth_columns)
+    rows = job.definition.rows
+    if rows.source_key:
+        sheet.keys(rows.source_key)
+    frame = inputs_of(sheet, rows, truth_columns)
     start, faults = 0, []
-    for chunk in read_rows(frame, definition.rows):
+    for chunk in read_rows(frame, rows):
         faults += [(start + index, problem.message) for index, problem in chunk.problems.items()]
         start += len(chunk.keys)
     sheet.refuse(faults, "These rows give no prompt. Fill them in, or remove them.")
-    return job.redefined(definition).plan(frame, options)
+    report = job.plan(frame, options)
+    job.plans.delete_unused(report.plan)
+    return report
 
 
-def inputs_of(sheet: Sheet, definition: "BatchDefinition", truth_columns: Iterable[str]) -> pd.DataFrame:
+def inputs_of(sheet: Sheet, rows: RowSpec, truth_columns: Iterable[str]) -> pd.DataFrame:
     """A prompt function is given every column but the right values, which it might pass on to the model."""
-    rows = definition.rows
     if rows.prompt_columns is not None:
         return sheet.frame(rows.named_columns)
     hidden = {sheet.names.position(name) for name in truth_columns}
@@ -81,7 +84,9 @@ def read_answers(job: "Job", fields: list[str]) -> Answers:
             values = comparable_rows(answers, job.definition.output, fields)
             for position, row in zip(answers[POSITION.name].to_pylist(), values, strict=True):
                 rows[position] = row
-            causes.update(zip(failures[POSITION.name].to_pylist(), failures["cause"].to_pylist(), strict=True))
+            causes.update(
+                zip(failures[POSITION.name].to_pylist(), failures["cause"].to_pylist(), strict=True)
+            )
             pending += len(outcomes.pending)
             unpriced += outcomes.unpriced
             cost_micros += sum(run.cost_micros for run in outcomes.runs)

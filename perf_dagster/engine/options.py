@@ -82,6 +82,8 @@ class CommonOptions:
         "When the table is published. By default, only if no row fails.",
         instance_of(CommitPolicy),
     )
+    checks: Sequence[Any] = option((), "Accuracy, Drift or functions, which judge the answers.", LIST)
+    corrections: Any = option(None, "A table of keys and right values, which win over the model's.")
     window: timedelta | None = option(None, "The age at which an answer is bought again.", DURATION)
     wait_budget: timedelta = option(
         timedelta(minutes=10), "How long the provider may refuse everything before the run stops.", DURATION
@@ -124,6 +126,7 @@ class PlanOptions:
     refresh: int = option(0, 'With on_change="keep": renew this many of the oldest kept answers.', whole(0))
     accept_rebuy: bool = option(False, "Go on although most rows are bought again.", FLAG)
     accept_shrink: bool = option(False, "Publish although the table loses most of its rows.", FLAG)
+    accept_checks: Sequence[Any] = option((), "Names of checks that this plan may fail.", LIST)
     accept_new_columns: bool = option(
         False, "Go on with other columns than the database was last given.", FLAG
     )

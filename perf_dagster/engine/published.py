@@ -1,10 +1,18 @@
 """The table that a deployment last published, as far as the store knows it."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 
+from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.results.tables import beside
+from perf_dagster.store.database import ROWS_PER_STATEMENT
+from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
 
 ROW_COUNT = "published_rows"  # in the partition's state
+PUBLISHED_AT = "published_at"  # likewise, by the store's clock
+LAST_PERIOD = "last_published_period"  # in the batch's state
 
 
 class PublishedRows:
@@ -18,6 +26,39 @@ class PublishedRows:
             return 0
         count: int | None = self._plans.state.get(ROW_COUNT)
         return self.plan.rows if count is None else count
+
+    @property
+    def at(self) -> float:
+        """When it was published. Of a plan of format 1, only its last verdict's time is known."""
+        at: float | None = self._plans.state.get(PUBLISHED_AT)
+        last = self._plans.last_verdict(on_plan=self.plan.id) if at is None and self.plan else None
+        return at or (last.at if last else 0.0)
+
+    def answers(self, reader: OutcomeReader) -> Iterator[pa.Table]:
+        """Our columns of the published rows, in chunks and in any order."""
+        if self.plan is None:
+            return
+        contents = self._plans.contents(self.plan)
+        if contents.parts(PartKind.ANSWERS):
+            yield from (chunk for _, chunk in contents.scan(PartKind.ANSWERS))
+            return
+        for _, rows in contents.scan(PartKind.ROWS):  # embeddings, or a plan of format 1
+            for start in range(0, len(rows), ROWS_PER_STATEMENT):
+                yield reader.read(rows.slice(start, ROWS_PER_STATEMENT)).answers
+
+    def results(self, reader: OutcomeReader, constants: dict[str, pa.Scalar]) -> list[pa.Table] | None:
+        """The whole published table, in memory."""
+        if self.plan is None:
+            return None
+        carried = pa.concat_tables(
+            chunk for _, chunk in self._plans.contents(self.plan).scan(PartKind.CARRIED)
+        )
+        table = beside(
+            carried, 0, pa.concat_tables([*self.answers(reader)] or [reader.answer_schema.empty_table()])
+        )
+        for name, value in constants.items():
+            table = table.append_column(name, pa.repeat(value, len(table)))
+        return [table]
 
     def rows_like(self, rows: pa.Table, shards: range) -> pa.Table | None:
         """Published plan rows, among them all that share a key with `rows`, which lie in these shards."""

@@ -9,10 +9,12 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
+from perf_dagster.engine.checks.check import CheckResult, LoadTable
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
 from perf_dagster.engine.garbage_collection import rare_collections
 from perf_dagster.engine.job import Job
 from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.planning.planner import PlanReport
 from perf_dagster.engine.sending.step import Progress
 from perf_dagster.results.amounts import counted, dollars
 from perf_dagster.results.tables import as_frame
@@ -27,11 +29,13 @@ class RunResult:
         table: The good rows, in source order, whatever the verdict.
         failures: The other rows, and why they failed.
         verdict: The entries of the `commit` check, such as "mode", "reason" and "cost_usd".
+        checks: The result of each of the batch's checks by name, with `passed`, `reason` and `metadata`.
     """
 
     table: pd.DataFrame
     failures: pd.DataFrame
     verdict: dict[str, Any]
+    checks: dict[str, CheckResult]
 
     def __repr__(self) -> str:
         verdict = self.verdict
@@ -49,10 +53,9 @@ def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url
         yield Job(definition, provider, store, uuid.uuid4().hex).aside("run")
 
 
-def run(job: Job, source: object, options: PlanOptions) -> RunResult:
-    report = job.plan(source, options)
+def send_with_bar(job: Job, report: PlanReport, name: str) -> None:
     to_send = report.to_send + report.in_flight
-    with tqdm(desc=job.definition.name, total=to_send, unit=" rows", disable=not to_send) as bar:
+    with tqdm(desc=name, total=to_send, unit=" rows", disable=not to_send) as bar:
 
         def show(progress: Progress) -> None:
             notes = [f"{progress.failed:,} failed" * bool(progress.failed), progress.activity]
@@ -61,10 +64,15 @@ def run(job: Job, source: object, options: PlanOptions) -> RunResult:
             bar.update(min(to_send, progress.done) - bar.n)
 
         job.send(on_progress=show)
+
+
+def run(job: Job, source: object, options: PlanOptions, load: LoadTable) -> RunResult:
+    send_with_bar(job, job.plan(source, options, load=load), job.definition.name)
     with job.judge() as judgement:
         by_cause = {group.cause: group.rows for group in judgement.census.overview.failures}
         return RunResult(
             table=as_frame(judgement.tables.results()),
             failures=as_frame(judgement.tables.failures()),
             verdict=judgement.verdict.entries() | ({"failures_by_cause": by_cause} if by_cause else {}),
+            checks=judgement.checks,
         )

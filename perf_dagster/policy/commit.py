@@ -21,6 +21,7 @@ class CommitPolicy:
         max_failure_rate: The largest share of failed rows, from 0 to 1, at which the good ones are published.
         allow_partial: If false, any failure holds the batch, whatever `max_failure_rate` is.
         max_shrink: The largest share of its rows that a table may lose, if what is left is mostly old.
+        max_new_failure_rate: A further limit, on the rows that are new since the last publish alone.
         allow_empty: If true, an empty source is published as an empty table.
     """
 
@@ -28,10 +29,13 @@ class CommitPolicy:
     allow_partial: bool = True
     max_shrink: float = 0.5
     allow_empty: bool = False
+    max_new_failure_rate: float | None = None
 
     def __post_init__(self) -> None:
         check_proportion("max_failure_rate", self.max_failure_rate)
         check_proportion("max_shrink", self.max_shrink)
+        if self.max_new_failure_rate is not None:
+            check_proportion("max_new_failure_rate", self.max_new_failure_rate)
         for name in ("allow_partial", "allow_empty"):
             if getattr(self, name) not in (True, False):  # the text "false" would count as true
                 raise BatchError(f"{name} must be True or False, not {getattr(self, name)!r}.")
@@ -104,6 +108,20 @@ def decide_commit(summary: RunSummary, policy: CommitPolicy) -> CommitDecision:
     if summary.failure_rate <= policy.max_failure_rate:
         return CommitDecision(CommitMode.PARTIAL, f"{failed}, within {allowed}.")
     return CommitDecision(CommitMode.HOLD, f"{failed}, more than {allowed}.")
+
+
+def decide_new_failures(
+    decision: CommitDecision, policy: CommitPolicy, *, new: int, failed: int
+) -> CommitDecision:
+    """Hold a night whose rows mostly failed, which a large table of older rows would hide."""
+    limit = policy.max_new_failure_rate
+    if decision.mode is CommitMode.HOLD or limit is None or not new or failed / new <= limit:
+        return decision
+    return CommitDecision(
+        CommitMode.HOLD,
+        f"{failed:,} of the {new:,} rows since the last publish failed ({_percent(failed / new)}), more than "
+        f"the {_percent(limit)} that max_new_failure_rate allows.",
+    )
 
 
 def decide_shrink(

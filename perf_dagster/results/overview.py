@@ -15,6 +15,11 @@ MAX_SCORES = 20  # whole numbers with more values than this are amounts, not lab
 EXAMPLES = 3
 
 
+def count_values(column: pa.ChunkedArray) -> dict[Any, int]:
+    values, numbers = pc.value_counts(column).flatten()
+    return dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True))
+
+
 @dataclass
 class FailureGroup:
     outcome: str
@@ -45,8 +50,7 @@ class Overview:
 
     def add_answers(self, answers: pa.Table) -> None:
         for name, counts in list(self.labels.items()):
-            values, numbers = pc.value_counts(answers[name]).flatten()
-            counts.update(dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True)))
+            counts.update(count_values(answers[name]))
             if name in self._scores and len(counts) > MAX_SCORES:
                 del self.labels[name]
 

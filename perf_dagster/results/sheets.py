@@ -11,6 +11,7 @@ from perf_dagster.inputs.columns import values_of
 from perf_dagster.inputs.keys import keys_of
 from perf_dagster.inputs.names import ColumnNames
 from perf_dagster.inputs.sources import open_source
+from perf_dagster.inputs.tables import ReadOptions
 from perf_dagster.records import BatchError
 
 MAX_SHEET_ROWS = 100_000
@@ -31,12 +32,14 @@ def _unescape_formula(cell: Any) -> Any:
 class Sheet:
     """A whole table in memory, as plain Python values."""
 
-    def __init__(self, source: object, what: str, expected: Sequence[str]) -> None:
+    def __init__(
+        self, source: object, what: str, expected: Sequence[str], encoding: str | None = None
+    ) -> None:
         """`expected` are columns by which a file's header is told from a title."""
         self.label = f"{what} {shown_path(source)}" if is_path(source) else what
         self._is_csv = is_path(source) and ".csv" in str(source).lower()
         try:
-            parts = open_source(source, expected, all_columns=True)
+            parts = open_source(source, ReadOptions(expected, (), (), None, encoding))
         except BatchError as error:
             raise BatchError(f"Cannot use {what}. {error}") from None
         self.names = ColumnNames(parts[0].table.names, self.label)

@@ -235,7 +235,12 @@ class Plans:
             yield fence
 
     def end_job(self, job: str, plan: Plan, verdict: Verdict) -> None:
-        """Record the verdict, and delete the older plans that are neither published nor in use."""
+        ours = jobs.update().where(self._jobs, jobs.c.job == job)
+        self._db.execute(ours.values(verdict=to_builtins(verdict), active_at=self._db.now))
+        self.delete_unused(plan)
+
+    def delete_unused(self, plan: Plan) -> None:
+        """Delete the plans older than this one that are neither published nor in use."""
         long_ago = self._db.now - IDLE_JOB_S
         queued = sa.select(jobs.c.plan).where(
             self._jobs, jobs.c.verdict.is_(None), jobs.c.active_at > long_ago
@@ -247,13 +252,8 @@ class Plans:
             plans.c.id.not_in([contents.id for contents in self.being_sent()]),
         )
         abandoned = plans.c.sequence.is_(None) & (plans.c.planned_at < long_ago)
-        ours = jobs.update().where(self._jobs, jobs.c.job == job)
-
-        def end(connection: sa.Connection) -> None:
-            connection.execute(ours.values(verdict=to_builtins(verdict), active_at=self._db.now))
-            connection.execute(plans.delete().where(self._plans, unused | abandoned))
-
-        self._db.write(end, lock=self._lock)
+        delete = plans.delete().where(self._plans, unused | abandoned)
+        self._db.write(lambda connection: connection.execute(delete), lock=self._lock)
 
     def publish(self, plan: Plan, remember: Mapping[str, Any]) -> None:
         """Mark the plan as the published one and, in the same transaction, save these values in `state`."""

@@ -45,9 +45,12 @@ class Run:
 
     @property
     def evaluation(self):
-        evaluations = self.result.get_asset_check_evaluations()
-        assert len(evaluations) == 1, self.error
-        return evaluations[0]
+        assert "commit" in self.evaluations, self.error
+        return self.evaluations["commit"]
+
+    @property
+    def evaluations(self):
+        return {each.check_name: each for each in self.result.get_asset_check_evaluations()}
 
     @property
     def check(self):
@@ -81,6 +84,7 @@ class Pipeline:
         self.source = tickets(20)
         self.options = {"key": "id", "prompt": "Classify {text}", "model": "model", "buckets": 4}
         self.llm = {"prices": PRICES, "poll_interval_s": 0.05}
+        self.more_assets = []
         self.anthropic = False
         self.io_manager = dg.FilesystemIOManager(base_dir=str(folder / "tables"))
 
@@ -108,7 +112,7 @@ class Pipeline:
             "io_manager": self.io_manager,
             "memory": dg.InMemoryIOManager(),
         }
-        return [source, *self.batch.assets, report], resources
+        return [source, *self.more_assets, *self.batch.assets, report], resources
 
     def run(self, select=None, *, config=None, buckets=None, tags=None, **options):
         """`select` is "plan", "buckets", "gate" or a list of them; `buckets` is a first and a last."""

@@ -11,6 +11,8 @@ from typing import Annotated, Any, ClassVar, Union, get_args, get_origin
 import dagster as dg
 from pydantic import Field, create_model
 
+from perf_dagster.inputs import is_path, resolve_path
+
 
 class Attributes(dg.Model, dg.Resolvable):
     """A mapping in YAML that stands for an object in Python."""
@@ -28,6 +30,15 @@ class DurationAttributes(Attributes):
     hours: float = 0
     minutes: float = 0
     seconds: float = 0
+
+
+def located(context: dg.ResolutionContext, written: str | None) -> Any:
+    path = written and str(context.resolve_value(written))
+    if not path:
+        return None
+    return (
+        resolve_path(path) if is_path(path) or path[0] == "~" else context.resolve_source_relative_path(path)
+    )
 
 
 def given(model: Any, leave_out: Collection[str] = ()) -> dict[str, Any]:

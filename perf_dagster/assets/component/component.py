@@ -7,7 +7,8 @@ import dagster as dg
 from pydantic import ConfigDict, Field, create_model
 
 from perf_dagster.assets.batches import LLMBatch, embedding_batch, llm_batch
-from perf_dagster.assets.component.attributes import attribute_fields, given
+from perf_dagster.assets.component.attributes import attribute_fields, given, located
+from perf_dagster.assets.component.checks import CheckAttributes, TableName
 from perf_dagster.assets.component.output import OutputFields, output_model
 from perf_dagster.assets.component.resources import ProviderAttributes, StoreAttributes
 from perf_dagster.assets.component.scaffold import LLMBatchScaffolder
@@ -16,25 +17,15 @@ from perf_dagster.assets.layout import Source, asset_key
 from perf_dagster.assets.options import AssetOptions
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.engine.options import CommonOptions, GenerationOptions
-from perf_dagster.inputs import is_path, resolve_path
 from perf_dagster.records import BatchError
 
 _BUILT_HERE = ("name", "source", "source_file", "output_description", "provider", "store", "schedule")
 _NOT_FOR_EMBEDDINGS = ("output", *GenerationOptions.__annotations__)
 
 
-def _located(context: dg.ResolutionContext, written: str | None) -> Any:
-    path = written and str(context.resolve_value(written))
-    if not path:
-        return None
-    return (
-        resolve_path(path) if is_path(path) or path[0] == "~" else context.resolve_source_relative_path(path)
-    )
-
-
 # What the model reads skips Jinja, which would take {{ for its own and drop a final newline.
 Verbatim = Annotated[str | None, dg.Resolver.passthrough()]
-FilePath = Annotated[Any, dg.Resolver(_located, model_field_type=str)]
+FilePath = Annotated[Any, dg.Resolver(located, model_field_type=str)]
 
 
 class _Component(dg.Component, dg.Model, dg.Resolvable):
@@ -57,6 +48,8 @@ class _Component(dg.Component, dg.Model, dg.Resolvable):
         dict[str, Any] | None, dg.Resolver(lambda _, fields: fields, model_field_type=OutputFields)
     ] = Field(default=None, description="The fields of the answer. Without them it is text.")
     output_description: Verbatim = None
+    checks: list[CheckAttributes] | None = Field(default=None, description="Each an accuracy or a drift.")
+    corrections: TableName = Field(default=None, description="The key of an asset, or a file.")
     provider: ProviderAttributes | None = Field(default=None, description="Without it, the resource 'llm'.")
     store: StoreAttributes | None = Field(default=None, description="Without it, SQLite in .perf_dagster/.")
     schedule: ScheduleAttributes | None = None

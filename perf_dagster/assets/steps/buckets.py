@@ -82,6 +82,12 @@ def _metadata(
     plan = job.plans.for_job(job.id) if buckets else None
     if plan is None:
         return
+    if stop := job.checks.stopped_by(plan):
+        name, result = stop
+        context.log.error(f"No bucket's rows were bought, because of the check {name}. {result.reason}")
+        for bucket in buckets:
+            yield bucket, {"rows": plan.summary.rows_by_bucket[bucket], "bought": 0, "stopped_by_check": name}
+        return
     contents, tallies = job.plans.contents(plan), job.ledger.by_bucket()
     is_sample = len(buckets) <= MAX_SAMPLED_BUCKETS
     read = read_buckets(

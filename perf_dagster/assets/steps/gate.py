@@ -7,6 +7,7 @@ import dagster as dg
 
 from perf_dagster.assets.layout import CHECK, SENDS_AT_GATE_TAG, Layout
 from perf_dagster.assets.steps.buckets import log_buckets, send
+from perf_dagster.assets.steps.checks import check_results
 from perf_dagster.assets.steps.context import open_job, period_of
 from perf_dagster.assets.steps.sink import AssetSink
 from perf_dagster.engine.errors import UnusablePlanError
@@ -22,12 +23,14 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
             send(context, layout, job, buckets)
             log_buckets(context, layout, job, buckets)
         sink = AssetSink(context, layout, period)
+        checks = {}
         try:
-            verdict = (yield from job.publish(sink)).verdict
+            judgement = yield from job.publish(sink)
         except UnusablePlanError as error:
             mode, description = CommitMode.HOLD, str(error)
             metadata = {"mode": mode.value, "reason": description}
         else:
+            verdict, checks = judgement.verdict, judgement.checks
             mode, metadata = verdict.mode, verdict.entries() | sink.failures_by_cause
             description = (
                 f"{verdict.reason} {verdict.bought:,} bought, {verdict.reused:,} reused; "
@@ -37,6 +40,7 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
         mode, context.log.error
     )
     log(f"{'Held' if mode is CommitMode.HOLD else 'Published'}. {description}")
+    yield from check_results(layout, checks)
     yield dg.AssetCheckResult(
         check_name=CHECK,
         asset_key=layout.key,

@@ -1,11 +1,13 @@
 """The plan asset's step."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout, path_of_period
+from perf_dagster.assets.side_tables import table_loader
 from perf_dagster.assets.steps.context import open_job, period_of
 from perf_dagster.assets.steps.sink import AssetSink
 from perf_dagster.engine.errors import GuardError
@@ -19,15 +21,23 @@ from perf_dagster.results.amounts import counted
 ALWAYS_SHOWN = (Why.NEW_ROW, Why.CHANGED_ROW, Why.CHANGED_DEFINITION)
 
 
-def run_plan(context: dg.AssetExecutionContext, layout: Layout, loaded: object) -> dg.MaterializeResult[Any]:
+def run_plan(
+    context: dg.AssetExecutionContext, layout: Layout, loaded: Mapping[Any, object]
+) -> dg.MaterializeResult[Any]:
     period = period_of(context, layout)
     with open_job(context, layout, period) as job:
         options = PlanOptions(**context.op_execution_context.op_config)
-        source = loaded if layout.source.path is None else path_of_period(layout.source.path, period)
+        source = (
+            loaded[layout.source.key]
+            if layout.source.path is None
+            else path_of_period(layout.source.path, period)
+        )
         if not options.accept_new_store:
             _check_store(context, layout, job)
-        report = job.plan(source, options, AssetSink(context, layout, period))
+        report = job.plan(source, options, AssetSink(context, layout, period), table_loader(loaded, period))
         context.log.info(_summary(report))
+        for name, first in report.of_checks.items():
+            context.log.info(f"Asked first, for the check {name}: {_summary(first)}")
         if rebuy := report.plan.summary.rebuy:
             context.log.warning(
                 f"{explain_rebuy(report.plan, rebuy)} A sample of buckets can run, but a job that would buy "
@@ -69,6 +79,7 @@ def _metadata(report: PlanReport, job: Job) -> dict[str, Any]:
         "to_send": report.to_send,
         **{why.value: report.why[why] for why in Why if why in ALWAYS_SHOWN or report.why[why]},
         **{name: count for name, count in rare.items() if count},
+        **{f"{name}_to_send": first.to_send for name, first in report.of_checks.items()},
         "estimated_cost_usd": report.estimate.cost_usd,
         "estimated_cost_low_usd": report.estimate.low_usd,
         "estimated_cost_high_usd": report.estimate.high_usd,

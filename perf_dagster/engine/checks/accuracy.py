@@ -17,6 +17,7 @@ from perf_dagster.records import BatchError
 from perf_dagster.results.amounts import counted
 from perf_dagster.results.labelled import comparable_rows, labelled_sheet, right_values
 from perf_dagster.results.outputs import Output
+from perf_dagster.results.sheets import Sheet
 from perf_dagster.results.tables import POSITION
 from perf_dagster.results.typed_values import check_fields
 from perf_dagster.store.answers import SHARDS
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 CONFUSIONS_SHOWN = 10
 WRONG_ROWS_SHOWN = 20
+
+_NOT_PLANNED = not_evaluated("the plan was made without this check. Materialize the plan again.")
 
 
 class AccuracyCheck(EarlyCheck):
@@ -51,14 +54,13 @@ class AccuracyCheck(EarlyCheck):
         truth = right_values(sheet, output, accuracy.truth)
         if len(sheet) < (needed := rows_needed(accuracy.at_least, accuracy.confidence)):
             raise BatchError(
-                f"The check {self.name} could never pass: {sheet.label} has {counted(len(sheet), 'row')}, and "
-                f"to show {self._at_least} with {self._confidence} takes {needed:,}, even if every answer is "
-                "right. Label more rows, or lower at_least."
+                f"The check {self.name} could never pass: {sheet.label} has {counted(len(sheet), 'row')}, "
+                f"and to show {self._at_least} with {self._confidence} takes {needed:,}, even if every "
+                "answer is right. Label more rows, or lower at_least."
             )
-        aside = self._aside(job)
+        aside = self._aside(job, sheet)
         own_options = PlanOptions(retry_quarantined=options.retry_quarantined)
         planned = plan_sheet(aside, sheet, accuracy.truth.values(), own_options)
-        aside.plans.delete_unused(planned.plan)
         # The same rows with other right values are the same plan, whose last part counts.
         contents = aside.plans.contents(planned.plan)
         truth = truth.add_column(0, POSITION, pa.array(range(len(truth)), POSITION.type))
@@ -74,9 +76,11 @@ class AccuracyCheck(EarlyCheck):
         try:
             plan = aside.own_plan()
         except UnusablePlanError:
-            return not_evaluated("the plan was made without this check. Materialize the plan again.")
+            return _NOT_PLANNED
         contents = aside.plans.contents(plan)
         [table] = contents.read(contents.parts(PartKind.TRUTH)[-1:])
+        if not set(self._fields) <= set(table.column_names):
+            return _NOT_PLANNED
         truth = comparable_rows(table, job.definition.output, self._fields)
         answers = read_answers(aside, self._fields)
         if answers.pending:
@@ -90,15 +94,20 @@ class AccuracyCheck(EarlyCheck):
             passed=low >= self._accuracy.at_least,
             reason=self._reason(right, rows, low, len(answers.causes)),
             metadata={name: round(value, 4) for name, value in figures.items()}
-            | {"at_least": float(self._accuracy.at_least), "rows": rows, "right": right, "failed": len(answers.causes)},
+            | {
+                "at_least": float(self._accuracy.at_least),
+                "rows": rows,
+                "right": right,
+                "failed": len(answers.causes),
+            },
             evidence={
                 "confusions": self._confusions(wrong, truth, answers, job.definition.output),
                 "wrong_rows": self._wrong_rows(wrong, truth, answers, source),
             },
         )
 
-    def _aside(self, job: "Job") -> "Job":
-        aside = job.aside(self.name, for_labelled_rows(job.definition))
+    def _aside(self, job: "Job", sheet: Sheet | None = None) -> "Job":
+        aside = job.aside(self.name, for_labelled_rows(job.definition, sheet))
         # Its requests are the job's own, and `_definition` must say so.
         aside.bound.definition_hash = job.bound.definition_hash
         return aside
@@ -118,7 +127,9 @@ class AccuracyCheck(EarlyCheck):
             if right / rows > accuracy.at_least
             else "Read its wrong rows, and mend the prompt, the model or the labels."
         )
-        return f"{seen} The {self._at_least} required takes {needed:,} right, {needed - right:,} more. {advice}"
+        return (
+            f"{seen} The {self._at_least} required takes {needed:,} right, {needed - right:,} more. {advice}"
+        )
 
     def _confusions(self, wrong: list[int], truth: list[Any], answers: Answers, output: Output) -> Evidence:
         counts = Counter(
@@ -131,7 +142,9 @@ class AccuracyCheck(EarlyCheck):
         is_free_text = not set(self._fields) <= set(output.labels)
         return Evidence(("field", "right value", "answer", "rows"), rows, len(counts), is_free_text)
 
-    def _wrong_rows(self, wrong: list[int], truth: list[Any], answers: Answers, source: SourceColumns) -> Evidence:
+    def _wrong_rows(
+        self, wrong: list[int], truth: list[Any], answers: Answers, source: SourceColumns
+    ) -> Evidence:
         shown = wrong[:WRONG_ROWS_SHOWN]
         inputs = source.inputs_at(pa.chunked_array([shown], POSITION.type))
         names = [name for name in inputs.column_names if name != "_key"]

@@ -37,4 +37,6 @@ def build_checks(given: Sequence[Any], output: Output, built_in: Sequence[Check]
 
 def _identifier(name: str) -> str:
     """Dagster takes no other characters."""
-    return re.sub(r"\W", lambda found: "_" if found[0].isascii() else f"u{ord(found[0]):x}", name, flags=re.ASCII)
+    return re.sub(
+        r"\W", lambda found: "_" if found[0].isascii() else f"u{ord(found[0]):x}", name, flags=re.ASCII
+    )

@@ -66,7 +66,9 @@ class EarlyCheck(Check):
     """
 
     @abstractmethod
-    def plan(self, job: "Job", report: "PlanReport", options: "PlanOptions", load: LoadTable) -> "PlanReport | None":
+    def plan(
+        self, job: "Job", report: "PlanReport", options: "PlanOptions", load: LoadTable
+    ) -> "PlanReport | None":
         """Record what is to be asked, for free. `report` is of the job's own plan."""
 
     @abstractmethod

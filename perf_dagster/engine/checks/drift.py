@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from perf_dagster.engine.checks.check import CheckResult, Evidence, TableCheck
-from perf_dagster.engine.published import PublishedRows, last_published_period
+from perf_dagster.engine.published import LAST_PERIOD, PublishedRows
 from perf_dagster.inputs.names import listed
 from perf_dagster.policy.checks import Drift
 from perf_dagster.policy.statistics import Shift, measure_shift
@@ -41,7 +41,9 @@ class DriftCheck(TableCheck):
                 f"labels are {listed(output.labels) or 'none'}."
             )
         self.name = name
-        self.description = f"The shares of `{drift.field}` in new rows are within {drift.at_most:g} of the published ones."
+        self.description = (
+            f"The shares of `{drift.field}` in new rows are within {drift.at_most:g} of the published ones."
+        )
         self.warn_only = drift.warn_only
         self._field = drift.field
         self._at_most = drift.at_most
@@ -84,23 +86,24 @@ class DriftCheck(TableCheck):
         return counts
 
     def _reason(self, shift: Shift, new_rows: int, where: str) -> str:
-        seen = f"The shares of {self._field} in {counted(new_rows, 'new row')} are {shift.distance:.3f} from {where}"
+        rows = counted(new_rows, "new row")
+        seen = f"The shares of {self._field} in {rows} are {shift.distance:.3f} from {where}"
         if shift.distance <= self._at_most:
             return f"{seen}, within at_most={self._at_most:g}."
         if not shift.is_drift(self._at_most):
             return f"{seen}. That is over at_most={self._at_most:g}, but could be chance with so few rows."
         return (
-            f"{seen}: {shift.distance - self._at_most:.3f} over at_most={self._at_most:g}, and beyond chance. "
-            "Look for a change in the source, the prompt or the model."
+            f"{seen}: {shift.distance - self._at_most:.3f} over at_most={self._at_most:g}, and beyond "
+            "chance. Look for a change in the source, the prompt or the model."
         )
 
 
 def _reference(job: "Job", published: PublishedRows) -> tuple[PublishedRows, str]:
     """A new time partition has nothing published, and is compared with the one that last was."""
-    if published.plan is None and isinstance(job.partition.value, datetime):
-        if period := last_published_period(job.plans):
-            plans = job.stored.plans(period, job.plans.deployment)
-            return PublishedRows(plans, plans.published()), f"those of the partition {period}"
+    is_new_window = published.plan is None and isinstance(job.partition.value, datetime)
+    if is_new_window and (period := job.plans.batch_state.get(LAST_PERIOD)):
+        plans = job.stored.plans(period, job.plans.deployment)
+        return PublishedRows(plans, plans.published()), f"those of the partition {period}"
     return published, "the published ones"
 
 
@@ -123,6 +126,11 @@ def _new_or_renewed(job: "Job", published: PublishedRows, rows_in_source: int) -
 def _shares(new: Counter[Any], old: Counter[Any]) -> list[tuple[str, str, str, str]]:
     """The labels that moved most come first."""
     new_rows, old_rows = new.total(), old.total()
-    shares = [("(null)" if label is None else str(label), old[label] / old_rows, new[label] / new_rows) for label in new | old]
+    shares = [
+        ("(null)" if label is None else str(label), old[label] / old_rows, new[label] / new_rows)
+        for label in new | old
+    ]
     shares.sort(key=lambda share: (-abs(share[2] - share[1]), share[0]))
-    return [(label, f"{was:.1%}", f"{now:.1%}", f"{(now - was) * 100:+.1f} points") for label, was, now in shares]
+    return [
+        (label, f"{was:.1%}", f"{now:.1%}", f"{(now - was) * 100:+.1f} points") for label, was, now in shares
+    ]

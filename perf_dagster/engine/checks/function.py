@@ -32,11 +32,15 @@ class FunctionCheck(TableCheck):
     def evaluate(self, job: "Job", tables: "Tables", published: "PublishedRows") -> CheckResult:
         # Frames of its own, so that what a function changes is neither published nor seen by the next.
         previous = published.results(job.reader, job.partition.constants(job.definition.partition_column))
-        returned = self._function(as_frame(tables.results()), None if previous is None else as_frame(previous))
+        returned = self._function(
+            as_frame(tables.results()), None if previous is None else as_frame(previous)
+        )
         if isinstance(returned, bool | np.bool_):
             return CheckResult(passed=bool(returned), reason=f"It returned {returned}.")
         if not hasattr(returned, "severity"):  # of an AssetCheckResult: the engine does not import Dagster
-            raise TypeError(f"A check must return a bool or an AssetCheckResult, not {type(returned).__name__}.")
+            raise TypeError(
+                f"A check must return a bool or an AssetCheckResult, not {type(returned).__name__}."
+            )
         return CheckResult(
             passed=returned.passed,
             reason="It passed." if returned.passed else "Its own result says why.",

@@ -40,7 +40,9 @@ class CheckSuite:
         """The plans of the checks that ask rows of their own."""
         names = [check.name for check in self._checks]
         if unknown := [str(name) for name in options.accept_checks if name not in names]:
-            raise BatchError(f"accept_checks names {listed(unknown)}. The checks are {listed(names) or 'none'}.")
+            raise BatchError(
+                f"accept_checks names {listed(unknown)}. The checks are {listed(names) or 'none'}."
+            )
         if options.accept_checks:
             accepted = {*self._accepted(report.plan), *options.accept_checks}
             self._job.plans.state.set(_ACCEPTED, {report.plan.digest: sorted(accepted)})
@@ -78,8 +80,12 @@ class CheckSuite:
             result = evaluate()
         except Exception as error:
             # It has judged nothing, so it holds the table even if it only warns or has been accepted.
-            reason = f"The check raised {type(error).__name__}. Mend it, and run again: no row is bought again."
-            return CheckResult(passed=False, reason=reason, traceback="".join(traceback.format_exception(error)))
+            reason = (
+                f"The check raised {type(error).__name__}. Mend it, and run again: no row is bought again."
+            )
+            return CheckResult(
+                passed=False, reason=reason, traceback="".join(traceback.format_exception(error))
+            )
         if result.passed or result.warn_only or check.warn_only:
             return replace(result, warn_only=result.warn_only or check.warn_only)
         if check.name in self._accepted(plan):
@@ -91,8 +97,10 @@ class CheckSuite:
         return list((self._job.plans.state.get(_ACCEPTED) or {}).get(plan.digest, ()))
 
 
-def with_checks(decision: CommitDecision, results: Mapping[str, CheckResult], *, pending: int) -> CommitDecision:
-    """A failed check comes first in the reason. If it stopped the buying, the rows left unbought are no news."""
+def with_checks(
+    decision: CommitDecision, results: Mapping[str, CheckResult], *, pending: int
+) -> CommitDecision:
+    """A failed check comes first in the reason. It explains the rows that it kept from being bought."""
     failed = {name: result for name, result in results.items() if result.evaluated and not result.passed}
     holds = [f"The check {name} failed. {result.reason}" for name, result in failed.items() if result.holds]
     is_held = decision.mode is CommitMode.HOLD
@@ -100,6 +108,8 @@ def with_checks(decision: CommitDecision, results: Mapping[str, CheckResult], *,
         rest = f"{pending:,} rows were not bought." if pending else decision.reason * is_held
         return CommitDecision(CommitMode.HOLD, " ".join([*holds, rest]).strip())
     if not is_held and (missed := [name for name, result in results.items() if result.holds]):
-        return CommitDecision(CommitMode.HOLD, f"The check {missed[0]} has no result. {results[missed[0]].reason}")
+        return CommitDecision(
+            CommitMode.HOLD, f"The check {missed[0]} has no result. {results[missed[0]].reason}"
+        )
     warnings = [f"The check {name} failed, and only warns." for name in failed]
     return CommitDecision(decision.mode, " ".join([decision.reason, *warnings]))

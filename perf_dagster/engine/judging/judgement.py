@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perf_dagster.engine.bucket_names import name_buckets
+from perf_dagster.engine.checks.check import CheckResult
 from perf_dagster.engine.judging.census import Census
 from perf_dagster.engine.judging.tables import Tables
 from perf_dagster.engine.published import PublishedRows
 from perf_dagster.policy import CommitDecision, CommitMode, CommitPolicy, ItemRun, RunSummary, decide_commit
-from perf_dagster.policy.commit import decide_shrink
+from perf_dagster.policy.commit import decide_new_failures, decide_shrink
 from perf_dagster.policy.verdict import Verdict
 from perf_dagster.results.amounts import counted, rounded
 from perf_dagster.results.outcomes import OutcomeReader
@@ -23,6 +24,7 @@ class Judgement:
     verdict: Verdict
     census: Census
     tables: Tables  # readable until the job's `judge` block ends
+    checks: dict[str, CheckResult]
 
 
 def read_outcomes(
@@ -47,6 +49,7 @@ def decide(
         buckets = name_buckets(sorted(census.pending_buckets), len(plan.summary.rows_by_bucket))
         return _hold(f"{pending:,} of {plan.rows:,} rows have no outcome yet. Run the buckets {buckets}.")
     decision = decide_commit(summary, policy)
+    decision = decide_new_failures(decision, policy, new=census.new, failed=census.new_failed)
     if decision.mode is CommitMode.HOLD:
         advice = [f"{group.rows:,} {group.cause}: {group.remedy}" for group in census.overview.failures]
         return _hold(" ".join([decision.reason, *advice]))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import pyarrow as pa
@@ -45,6 +45,7 @@ class PlanReport:
     estimate: Estimate
     example_request: str | None
     definition_diff: str
+    of_checks: dict[str, "PlanReport"] = field(default_factory=dict)  # of the rows that are asked first
 
 
 class Planner:
