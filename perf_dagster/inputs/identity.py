@@ -21,7 +21,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PydanticUserError
 
 from perf_dagster.inputs import source_code
 
@@ -60,7 +60,9 @@ class _Walk:
         if isinstance(value, dt.datetime):
             return "a moment"  # most often the process's start
         if isinstance(value, _PLAIN):
-            return value if type(value) in _PLAIN else str(value)
+            # As its base type, since a subclass may refuse to be shown, as Dagster's EnvVar does.
+            base: Any = next(kind for kind in _PLAIN if isinstance(value, kind))
+            return base.__repr__(value)
         if depth > _MAX_DEPTH:
             return None
         if not isinstance(value, tuple | frozenset | CodeType):
@@ -142,6 +144,7 @@ class _Walk:
         members = {name: item for base in own for name, item in vars(base).items()}
         lazy = {name for name, item in members.items() if isinstance(item, functools.cached_property)}
         members |= {name: item for name, item in state.items() if name not in lazy}
+        members |= {name: getattr(value, name, None) for name in getattr(kind, "__slots__", ())}
         used = {name: item for name, item in members.items() if name in self.used}
         return [kind.__name__, inner(self._unchanging(used | _fields(value)))]
 
@@ -164,9 +167,8 @@ def _fields(value: Any) -> dict[str, Any]:
     """What a prompt shows of a record or a set of choices that it is given whole."""
     if isinstance(value, type):
         if issubclass(value, BaseModel):
-            return {
-                name: [field.description, str(field.annotation)] for name, field in value.model_fields.items()
-            }
+            with suppress(PydanticUserError):
+                return {"schema": value.model_json_schema()}
         return dict(value.__members__) if issubclass(value, Enum) else {}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

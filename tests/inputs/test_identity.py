@@ -35,6 +35,9 @@ DEFINITIONS = [
     "import time\nNOW = time.time_ns()\nTEXT = f'WORD {NOW}'\nprompt = lambda row: TEXT",
     "import datetime\nprompt = lambda row, start=datetime.datetime.now(): 'WORD'",
     "from os.path import join\nfrom json import dumps\nprompt = lambda row: dumps(join('WORD'))",
+    "import dagster\nT = dagster.EnvVar('WORD')\nprompt = lambda row: T.get_value()",
+    "class C:\n    __slots__ = ['a']\nc = C()\nc.a = 'WORD'\nprompt = lambda row: c.a",
+    "import pydantic\nclass M(pydantic.BaseModel):\n    WORD: str\nprompt = lambda r: M.model_json_schema()",
     "TEXT = ', '.join({'WORD', 'x', 'y', 'z'})\nprompt = lambda row: TEXT",
     "import logging, uuid\nRUN = uuid.uuid4().hex\nprompt = lambda r: logging.info(RUN) or 'WORD'",
 ]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from perf_dagster.inputs import for_parquet
+from perf_dagster.inputs import RowSpec, for_parquet, read_rows, tables
 from perf_dagster.records import BatchError
 from tests.inputs.reading import Read
 
@@ -74,6 +74,16 @@ def test_sparks_last_day_and_half_floats(tmp_path):
 def test_kept_bands_can_be_written_to_parquet():
     read = Read(pd.DataFrame({"text": ["a"], "band": pd.cut([1], [0, 5])}), keep="band")
     assert for_parquet(read.chunks[0].carried)["band"].to_pylist() == ["(0, 5]"]
+
+
+def test_a_wide_value_that_repeats_is_read_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK_BYTES", 100_000)
+    pq.write_table(pa.table({"text": ["x" * 10_000] * 200}), tmp_path / "a.parquet")
+    blocks = []
+    spec = RowSpec(key=None, prompt="{text}")
+    list(read_rows(tmp_path / "a.parquet", spec, lambda first, rows, columns: blocks.append(rows)))
+    assert sum(blocks) == 200
+    assert max(blocks) <= 10
 
 
 WRITERS = {

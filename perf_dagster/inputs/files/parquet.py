@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from perf_dagster.inputs.arrow_columns import ArrowColumns
@@ -13,6 +14,7 @@ from perf_dagster.inputs.tables import block_rows
 SUFFIXES = (".parquet", ".pq")
 
 _BUFFER_BYTES = 1 << 20
+_SAMPLE_ROWS = 32
 
 
 class ParquetTable:
@@ -33,9 +35,13 @@ class ParquetTable:
         first_row = 0
         with self._open() as parquet:
             names = {index: parquet.schema_arrow.field(index).name for index in fields}
+            # A row group's stated size counts a value that repeats only once, so look at some rows too.
+            sample = parquet.iter_batches(_SAMPLE_ROWS, columns=list(names.values()), use_threads=False)
+            most = min((block_rows(each.num_rows, each.nbytes) for each in islice(sample, 1)), default=1)
+            del sample  # and its pages
             for group in range(parquet.num_row_groups):
                 size = parquet.metadata.row_group(group)
-                rows = block_rows(size.num_rows, size.total_byte_size)
+                rows = min(most, block_rows(size.num_rows, size.total_byte_size))
                 for batch in parquet.iter_batches(rows, [group], list(names.values()), use_threads=False):
                     arrays = {index: batch.column(name) for index, name in names.items()}
                     yield self._columns.block(positions, arrays, first_row, batch.num_rows)
