@@ -10,6 +10,7 @@ from perf_dagster.engine.definition import (
     canonical_json,
     short_hash,
 )
+from perf_dagster.engine.packing.packer import Packer
 from perf_dagster.records import BatchError, Message, RequestSpec
 from perf_dagster.store.answers import FINGERPRINT_BYTES, Origin
 from perf_dagster.wire import CAP_PARAMS, Pricer, RequestBuilder, batch_client
@@ -31,6 +32,10 @@ class BoundDefinition:
         self.definition_hash = short_hash([definition.code_version, provider.endpoint.identity, model])
         self._pricers: dict[tuple[str, bool], Pricer] = {}
         self._common_hash = hashlib.sha256(self._common_json())
+        self.packer = (
+            Packer(definition.pack, definition.prompt, self.fingerprint) if definition.pack else None
+        )
+        self.max_rows = definition.pack or provider.endpoint.format.max_rows  # in one request
 
     def spec(self, model: str) -> RequestSpec:
         return RequestSpec(
@@ -40,6 +45,9 @@ class BoundDefinition:
             schema=self.definition.output.request_schema,
             max_output_tokens=self.definition.max_output_tokens,
         )
+
+    def pack_spec(self, model: str) -> RequestSpec | None:
+        return self.packer.spec(self.spec(model)) if self.packer else None
 
     def fingerprint(self, prompt: bytes) -> bytes:
         """The hash of `[{endpoint, model, params, schema}, message, ...]`: part of the store's format."""
@@ -78,6 +86,8 @@ class BoundDefinition:
     def check_can_send(self) -> None:
         """Raise now what would otherwise come up only when sending."""
         definition = self.definition
+        if pack_spec := self.pack_spec(self.model):
+            RequestBuilder(self.provider.endpoint, pack_spec)
         if self.by_batch_api:
             batch_client(self.provider.endpoint, self.spec(self.model))
         if definition.max_cost_usd is None:

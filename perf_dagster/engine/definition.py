@@ -40,6 +40,8 @@ class BatchDefinition(CommonOptions, GenerationOptions):
             raise BatchError(f"params and system must be plain JSON: {error}.") from None
         if self.answer_column and self.output.request_schema is not None:
             raise BatchError("answer_column is for a batch without `output`, whose fields name its columns.")
+        if self.pack and (clash := {"stop", "stop_sequences", "response_format"} & set(self.params or ())):
+            raise BatchError(f"pack has every reply written as JSON, so params cannot set {min(clash)!r}.")
         if self.keeps_older_answers and self.output.embeds:
             raise BatchError(
                 'on_change="keep" is not for embeddings: two models\' vectors cannot be compared.'
@@ -77,6 +79,7 @@ class BatchDefinition(CommonOptions, GenerationOptions):
         # Later options count only where they are used, so that stored plans still match their definitions.
         later = ["keep"] if self.keeps_older_answers else []
         later += [f"answer in {self.answer_column}"] if self.answer_column else []
+        later += ["pack"] if self.pack else []
         return short_hash([self.rows.identity, request, shape, *later])
 
 

@@ -7,9 +7,11 @@ from collections import ChainMap
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
+from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.checks.check import LoadTable
 from perf_dagster.engine.checks.suite import CheckSuite, with_checks
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
@@ -20,6 +22,7 @@ from perf_dagster.engine.judging.judgement import Judgement, decide, read_outcom
 from perf_dagster.engine.judging.record import keep_answers, keep_failures
 from perf_dagster.engine.judging.tables import Partition, SourceColumns, Tables
 from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.packing.sample import PackSample
 from perf_dagster.engine.planning.changes import DESCRIPTION
 from perf_dagster.engine.planning.columns import check_columns, remember_columns
 from perf_dagster.engine.planning.planner import Planner, PlanReport
@@ -31,6 +34,7 @@ from perf_dagster.policy import plan_shards, summarize_run
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import Schemas, table_schemas
 from perf_dagster.store import Store
+from perf_dagster.store.plan_contents import PlanContents
 from perf_dagster.store.plans import ASIDE, TEMPORARY, Plan
 from perf_dagster.store.submissions import Instruction
 from perf_dagster.wire import FORMATS
@@ -71,6 +75,7 @@ class Job:
             with_definition=definition.keeps_older_answers,
         )
         self.checks = CheckSuite(self)
+        self.pack_sample = PackSample(self.bound, self.stored, self.plans, self.reader)
         self.finished_buckets: set[int] = set()  # by `send`, even one that raised
 
     def plan(
@@ -124,9 +129,11 @@ class Job:
         worker_of = plan_shards(definition.workers, definition.buckets).worker_of_bucket
         ours = [bucket for bucket in buckets if worker in (None, worker_of[bucket])]
         contents = self.plans.contents(plan)
-        step = Step(self.bound, self.stored, contents, job=self.id, period=self.partition.key, buckets=ours)
         with self.plans.sending(self.id, plan):
-            _run_to_end(step, on_progress)
+            run_step = partial(self._run_step, on_progress)
+            if definition.pack:
+                self.pack_sample.check(contents, buckets, run_step)
+            step = run_step(self.bound, contents, ours)
         self.finished_buckets = step.finished_buckets()
         if step.error is not None:
             raise step.error
@@ -206,6 +213,17 @@ class Job:
                 "columns). Materialize the plan again."
             )
         return plan
+
+    def _run_step(
+        self,
+        on_progress: Callable[[Progress], None],
+        bound: BoundDefinition,
+        requests: PlanContents,
+        buckets: Collection[int],
+    ) -> Step:
+        step = Step(bound, self.stored, requests, job=self.id, period=self.partition.key, buckets=buckets)
+        _run_to_end(step, on_progress)
+        return step
 
     def _schemas(self, carried: pa.Schema) -> Schemas:
         constants = self.partition.constants(self.definition.partition_column)

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from perf_dagster.policy import VIRTUAL_BUCKETS, CommitPolicy, RetryBudget
 from perf_dagster.records import BatchError
 
+MAX_PACK = 200
+
 T = TypeVar("T")
 Prompt = str | Callable[[Mapping[str, Any]], Any]
 
@@ -114,6 +116,19 @@ class GenerationOptions:
     max_output_tokens: int | None = option(None, "The cap on each reply, reasoning included.", whole(1))
     fallback_model: str | None = option(
         None, "Takes the rows once the model has refused everything for half of wait_budget.", NAME
+    )
+    pack: int | None = option(
+        None,
+        "Up to this many rows share one request.",
+        Rule(
+            f"a whole number from 1 to {MAX_PACK}",
+            lambda value: type(value) is int and 1 <= value <= MAX_PACK,
+        ),
+    )
+    pack_agreement: float = option(
+        0.9,
+        "With pack: the job stops if a sample's packed and single answers clearly agree less often.",
+        Rule("a number from 0 to 1", lambda value: 0 <= value <= 1),
     )
 
 

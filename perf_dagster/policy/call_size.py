@@ -37,7 +37,7 @@ class CallSize:
 
     def explains_failure(self, size: int) -> bool:
         """True if a call of this size may simply have been too large. Later calls are then smaller."""
-        if size <= max(1, self._accepted):
+        if not max(1, self._accepted) < size <= self._most:  # a pack is larger, and is halved instead
             return False
         self._refused = min(self._refused, size)
         return True

@@ -30,6 +30,7 @@ class RowEvent(StrEnum):
     USABLE_REPLY = "usable_reply"
     INVALID_REPLY = "invalid_reply"  # empty or invalid: another may be better
     FINAL_REPLY = "final_reply"  # unusable, and not worth another: cut off, refused, or the last attempt
+    NOT_IN_PACK = "not_in_pack"  # its pack gave it no usable answer, so it is asked alone
     REFUSED = "refused"  # the provider will not take this row
     FAILED = "failed"  # unbilled, while other rows were answered
     LOST = "lost"  # perhaps billed, while other rows were answered
@@ -57,6 +58,7 @@ def _from(state: RowState, special: dict[RowEvent, tuple[RowState, RowAction]]) 
         _E.USABLE_REPLY: (_S.ANSWERED, _A.FINISH),
         _E.INVALID_REPLY: (_S.ASKED_AGAIN, _A.RETRY),
         _E.FINAL_REPLY: (_S.QUARANTINED, _A.FINISH),
+        _E.NOT_IN_PACK: (state, _A.RESEND),
         _E.REFUSED: (_S.REJECTED, _A.FINISH),
         _E.FAILED: (state, _A.RETRY),
         _E.LOST: (_S.LOSING, _A.RETRY),

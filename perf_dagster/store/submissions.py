@@ -1,7 +1,7 @@
 """The record of rows that are out in a provider's batch."""
 
 from collections.abc import Sequence
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 import sqlalchemy as sa
 from msgspec import Struct, convert, msgpack
@@ -34,13 +34,19 @@ class Submission(Struct):
     origin: int
     endpoint: str
     account: str  # a short salted hash, to tell whether the API key has changed
-    row_count: int
+    row_count: int  # of requests, which with `pack` hold several rows
     stage: Stage = Stage.PREPARED
     changed_at: float = 0.0
     file_id: str | None = None
     provider_id: str | None = None
     instruction: Instruction | None = None
     period: str | None = None
+
+
+class Packing(IntEnum):
+    NONE = 0
+    ALLOWED = 1
+    SAMPLE = 2  # it is asked in a pack only so that the answer can be compared
 
 
 class SubmittedRow(Struct, array_like=True, gc=False):
@@ -53,6 +59,9 @@ class SubmittedRow(Struct, array_like=True, gc=False):
     last_cause: str | None = None  # of the failure that the row was last blamed for
     paid_usd: float | None = 0.0  # for its unusable replies in this job
     bound_usd: float = 0.0  # the most that its call should cost; worked out only under a cost cap
+    packing: Packing = Packing.NONE
+    prompt_bytes: int = 0  # of a packed row, for its share of the cost
+    follows: bool = False  # in a submission: it shares the request of the row before it
 
 
 class LeaseLostError(Exception):

@@ -49,8 +49,8 @@ def test_ids_are_distinct_and_no_counting():
     assert ids != sorted(ids)
 
 
-def contents(text, finish=Finish.COMPLETE, as_text=True):
-    return [r.content for r in split_reply(Reply(b"", text, finish), [101, 202], [1, 1], as_text=as_text)]
+def contents(text, finish=Finish.COMPLETE):
+    return [r.content for r in split_reply(Reply(b"", text, finish), [101, 202], [1, 1])]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_answers_are_matched_by_id_alone(entries, expected):
 
 def test_a_reply_that_is_cut_off_keeps_its_whole_entries():
     whole = json.dumps({"answers": [{"id": 101, "answer": {"n": 12}}, {"id": 202, "answer": {"n": 34}}]})
-    found = {tuple(contents(whole[:end], Finish.CUT_OFF, as_text=False)) for end in range(len(whole))}
+    found = {tuple(contents(whole[:end], Finish.CUT_OFF)) for end in range(len(whole))}
     assert found == {("", ""), ('{"n":12}', ""), ('{"n":12}', '{"n":34}')}
 
 
@@ -90,7 +90,7 @@ def test_reasoning_and_fences_are_passed_over_but_a_refusal_gives_nothing():
 def test_the_rows_tokens_add_up_to_the_requests(counts, sizes):
     plain, reads, brief, long, written, thought = counts
     usage = Usage(plain + reads + brief + long, written + thought, reads, brief + long, long, thought)
-    replies = split_reply(Reply(b"", "", usage=usage), range(len(sizes)), sizes, as_text=True)
+    replies = split_reply(Reply(b"", "", usage=usage), range(len(sizes)), sizes)
     assert tuple(map(sum, zip(*(astuple(reply.usage) for reply in replies), strict=True))) == astuple(usage)
 
 

@@ -5,7 +5,36 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
+
+from perf_dagster.policy.statistics import upper_bound
+
 MAX_SAMPLE_ROWS = 100
+CONFIDENCE = 0.95
+# With fewer usable answers than this, packs cost more than they save.
+LEAST_SHARE_ANSWERED = 0.2
+
+
+class Agreement(Struct, frozen=True):
+    sampled: int  # rows with a usable single answer that were also sent in a pack
+    compared: int  # those of them that their pack answered
+    agreed: int
+
+    def shortfall(self, at_least: float) -> str:
+        """Empty unless the sample is worse than `at_least` by more than chance would explain."""
+        if at_least and _is_below(self.compared, self.sampled, LEAST_SHARE_ANSWERED):
+            return f"Packs gave a usable answer for only {self.compared} of {self.sampled} sampled rows."
+        if _is_below(self.agreed, self.compared, at_least):
+            return (
+                f"Packed and single answers had an agreement of {self.agreed / self.compared:.0%} "
+                f"({self.agreed} of {self.compared} sampled rows), below pack_agreement={at_least:g}."
+            )
+        return ""
+
+
+def _is_below(successes: int, trials: int, share: float) -> bool:
+    # The first test spares most jobs the import of SciPy.
+    return successes < share * trials and bool(upper_bound(successes, trials, CONFIDENCE) < share)
 
 
 def sample_size(rows: int) -> int:

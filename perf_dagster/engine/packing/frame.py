@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
+import string
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, AnyStr
 
 OPENING = "Do the task below separately for each row.\n\nTask:\n"
 ROWS_HEADING = (
@@ -33,6 +34,16 @@ class Wording:
             while name in ("id", *self._names) or any(f"{{{name}}}" in literal for literal in literals):
                 name += "_"
             self._names.append(name)
+
+    @classmethod
+    def of_template(cls, template: str) -> "Wording":
+        literals, fields = [""], []
+        for literal, field, _, _ in string.Formatter().parse(template):
+            literals[-1] += literal
+            if field is not None:
+                fields.append(field)
+                literals.append("")
+        return cls(literals, fields)
 
     @classmethod
     def shared_by(cls, texts: Sequence[str]) -> "Wording":
@@ -100,7 +111,7 @@ def _common_start(texts: Sequence[str]) -> str:
     return first[: shared_length(first, last)]
 
 
-def shared_length(first: str, second: str) -> int:
+def shared_length(first: AnyStr, second: AnyStr) -> int:
     """How far two texts are alike. Halving keeps a long instruction from being compared letter by letter."""
     low, high = 0, min(len(first), len(second))
     while low < high:

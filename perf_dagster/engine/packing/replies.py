@@ -16,12 +16,12 @@ _SEPARATOR = re.compile(r"\s*,\s*")
 _decode_at = JSONDecoder().raw_decode
 
 
-def split_reply(reply: Reply, ids: Sequence[int], sizes: Sequence[int], *, as_text: bool) -> list[Reply]:
+def split_reply(reply: Reply, ids: Sequence[int], sizes: Sequence[int]) -> list[Reply]:
     """A row that is missing or doubled gets an empty reply. `sizes` are those of the rows' prompts."""
     entries = list(_entries(str(reply.content))) if reply.finish in (Finish.COMPLETE, Finish.CUT_OFF) else []
     counts = Counter(id for id, _ in entries)
     answers = {id: answer for id, answer in entries if counts[id] == 1}
-    texts = [_text(answers.get(str(id)), as_text) for id in ids]
+    texts = [_text(answers.get(str(id))) for id in ids]
     usages = _share_usage(reply.usage, sizes, [len(text) + 1 for text in texts])
     return [
         packed_reply(text, usage, reply.model, reply.service_tier)
@@ -47,13 +47,11 @@ def _entries(content: str) -> Iterator[tuple[str, Any]]:
         before = _SEPARATOR.match(text, end)
 
 
-def _text(answer: Any, as_text: bool) -> str:
+def _text(answer: Any) -> str:
     try:
-        if as_text and isinstance(answer, str):
+        if isinstance(answer, str):
             return answer.encode().decode()
-        # A prompt may ask for JSON or a number without output=. With it, only an object will do.
-        wanted = answer is not None if as_text else isinstance(answer, dict)
-        return encode_json(answer).decode() if wanted else ""
+        return "" if answer is None else encode_json(answer).decode()
     except UnicodeEncodeError:  # half a character
         return ""
 

@@ -31,6 +31,7 @@ def describe(bound: BoundDefinition) -> dict[str, str]:
         "params": dict(bound.params),
         "max_output_tokens": definition.max_output_tokens,
         "output": definition.schema,
+        "pack": definition.pack,
     }
     return {name: _as_text(value) for name, value in parts.items() if value}
 

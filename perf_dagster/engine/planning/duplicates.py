@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from perf_dagster.engine.packing.fingerprints import counterpart
 from perf_dagster.engine.planning.resume import Resumption
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.spill import Spill
@@ -16,8 +17,9 @@ GROUP_BYTES = 16 * 2**20
 
 
 class Duplicates:
-    def __init__(self, answers: Answers, draft: PlanContents, resumption: Resumption) -> None:
+    def __init__(self, answers: Answers, draft: PlanContents, resumption: Resumption, *, packs: bool) -> None:
         self.count = 0
+        self._packs = packs
         self._answers = answers
         self._draft = draft
         self._resumption = resumption
@@ -50,6 +52,8 @@ class Duplicates:
 
     def _senders(self, rows: pa.Table, stored: list[pa.Table]) -> pa.Table:
         answered = {id[ROW_BYTES:]: (id, revision) for table in stored for id, revision in _revisions(table)}
+        if self._packs:  # a single answer serves a packed row too
+            answered = {counterpart(request): source for request, source in answered.items()} | answered
         sent: dict[bytes, tuple[bytes, int]] = {}
         sends = np.zeros(len(rows), bool)
         duplicates: list[Duplicate] = []

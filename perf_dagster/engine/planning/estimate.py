@@ -8,12 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.packing.agreement import sample_size
+from perf_dagster.engine.packing.packer import Saving
 from perf_dagster.engine.planning.reply_size import reply_tokens
 from perf_dagster.engine.planning.requests import RequestWriter
 from perf_dagster.records import Usage
 from perf_dagster.results.amounts import dollars, plain_number
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.store.answers import SHARDS, Answers
+from perf_dagster.wire.formats import PACKED_ROW
 
 SAMPLE_ROWS = 2_000
 STANDARD_ERRORS = 3  # on each side of a sample's mean
@@ -22,6 +25,7 @@ TOKENS_PER_BYTE = np.array([1 / 6, 1 / 4, 1 / 2])
 TOKENS_PER_FILE = np.array([85, 1_500, 6_000])
 SCHEMA_SHARE_BILLED = np.array([0, 0.5, 1])  # a server may shorten the schema, or leave it out of the prompt
 JSON_BYTES = 30  # around the text of a prompt, as it is stored
+ENTRY_BYTES = 21  # around an answer in a pack's reply
 
 _Range = npt.NDArray[np.float64]
 
@@ -44,9 +48,12 @@ class Estimator:
         self._answers = answers
         self._reader = reader
         self._sizes: dict[bytes, int] = {}
+        self._saving: Saving | None = None
 
     def sample(self, rows: pa.Table, answered: set[bytes]) -> None:
         """Note some answered rows. They come in order of hash, so the first are as good as any."""
+        if (packer := self._bound.packer) and self._saving is None:
+            self._saving = packer.saving(rows["prompt"].drop_null().slice(0, 4 * packer.size).to_pylist())
         if answered and len(self._sizes) < SAMPLE_ROWS:
             sizes = zip(rows["id"].to_pylist(), pc.binary_length(rows["prompt"]).to_pylist(), strict=True)
             self._sizes.update([(id, size) for id, size in sizes if id in answered][:SAMPLE_ROWS])
@@ -59,7 +66,9 @@ class Estimator:
         if not pricer.known:
             return Estimate(f"no price is known for {bound.model}: set `prices` on the provider")
         size = requests.prompt_bytes / requests.rows
-        tokens, basis = self._from_this_plan(size) or self._guess(size, requests.files / requests.rows)
+        tokens, basis = self._from_this_plan(size) or self._guess(
+            size, requests.files / requests.rows, requests.rows
+        )
         # Fractions are kept: rounding a mean of 2.4 tokens would be off by a sixth.
         costs = [pricer.cost(Usage(*each)) for each in np.transpose(tokens).tolist()]
         return Estimate(basis, *(cost and float(plain_number(cost * requests.rows, 4)) for cost in costs))
@@ -69,6 +78,11 @@ class Estimator:
 
     def _from_this_plan(self, mean_size: float) -> tuple[list[_Range], str] | None:
         stored = self._answers.find(list(self._sizes), "origin", "reply")
+        if self._saving and self._saving.rows > 1:  # single answers say little about what a packed one costs
+            origins = self._answers.origins()
+            stored = {
+                id: found for id, found in stored.items() if origins[found[1]].format == PACKED_ROW.name
+            }
         samples = [
             (self._sizes[id], usage.input_tokens, usage.output_tokens, usage.cache_read_tokens)
             for id, origin, raw in stored.values()
@@ -83,7 +97,7 @@ class Estimator:
         basis = f"the usage of {len(samples):,} answered rows"
         return [tokens, _mean(outputs), np.minimum(tokens, cached.mean())], basis
 
-    def _guess(self, mean_size: float, mean_files: float) -> tuple[list[_Range], str]:
+    def _guess(self, mean_size: float, mean_files: float, rows: int) -> tuple[list[_Range], str]:
         definition, cap = self._bound.definition, self._bound.builder.output_cap
         text = max(1, mean_size - JSON_BYTES) + len(definition.system or "")
         schema = len(str(definition.schema or "")) * SCHEMA_SHARE_BILLED
@@ -94,7 +108,16 @@ class Estimator:
         else:
             outputs = reply_tokens(definition.schema)
             basis = "a guess at the replies' length, without reasoning: run a few buckets for a better one"
-        return [inputs, outputs if cap is None else np.minimum(outputs, cap)], basis
+        outputs = outputs if cap is None else np.minimum(outputs, cap)
+        if (saving := self._saving) and saving.rows > 1:
+            shared = (len(definition.system or "") + schema) * (1 - 1 / saving.rows)
+            packed = np.maximum(1, inputs - (shared + saving.prompt_bytes) * TOKENS_PER_BYTE)
+            also_alone = sample_size(rows) / rows
+            inputs, outputs = (
+                packed + inputs * also_alone,
+                outputs * (1 + also_alone) + ENTRY_BYTES * TOKENS_PER_BYTE,
+            )
+        return [inputs, outputs], basis
 
     def _past_output_tokens(self) -> list[int]:
         found: list[int] = []

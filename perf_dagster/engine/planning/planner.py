@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.packing.reuse import SingleAnswers
 from perf_dagster.engine.planning.changes import definition_diff, describe, keep_samples, last_description
 from perf_dagster.engine.planning.duplicates import GROUP_BYTES, GROUP_ROWS, Duplicates
 from perf_dagster.engine.planning.estimate import Estimate, Estimator
@@ -69,6 +70,7 @@ class Planner:
         self._older = OlderAnswers(
             stored.answers, reader, self._resumption, self._baseline, bound.definition_hash
         )
+        self._singles = SingleAnswers(stored.answers, reader, self._resumption.has_expired)
         self._estimator = Estimator(bound, stored.answers, reader)
         self._rebuy = RebuyCounter(stored, plans, bound.definition_hash, bound.definition.buckets)
         self._example: str | None = None
@@ -89,7 +91,9 @@ class Planner:
                 lambda carried: columns.extend(schemas_for(carried).result.names),
             )
             requests = RequestWriter(draft)
-            duplicates = Duplicates(self._stored.answers, draft, self._resumption)
+            duplicates = Duplicates(
+                self._stored.answers, draft, self._resumption, packs=bool(self._definition.pack)
+            )
             unanswered = self._unanswered(draft, by_shard)
             for rows in duplicates.leave_out(unanswered) if self._definition.dedupe else unanswered:
                 requests.write(rows)
@@ -124,7 +128,9 @@ class Planner:
                 draft,
                 job,
                 digest=scan.digest,
-                replacements=self._resumption.replacements.hexdigest() + self._older.digest.hexdigest(),
+                replacements=self._resumption.replacements.hexdigest()
+                + self._older.digest.hexdigest()
+                + self._singles.digest,
                 definition=self._bound.definition_hash,
                 summary=summary,
             )
@@ -146,11 +152,15 @@ class Planner:
         """Record every row in the draft, and pass on those that need a request."""
         if self._options.refresh:
             self._older.choose_oldest(
-                self._options.refresh, by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)
+                self._options.refresh,
+                (
+                    (shards, self._with_final_ids(rows))
+                    for shards, rows in by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)
+                ),
             )
         for number, (shards, rows) in enumerate(by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)):
             _check_keys_are_unique(self._definition.rows.key_columns, rows)
-            rows = rows.sort_by("id")
+            rows = self._with_final_ids(rows).sort_by("id")
             if number == 0:
                 keep_samples(draft, rows)
             if self._definition.keeps_older_answers:
@@ -162,6 +172,9 @@ class Planner:
             self._example = self._example or render_example(self._bound.builder, found.rows)
             if len(found.unanswered):
                 yield found.unanswered
+
+    def _with_final_ids(self, rows: pa.Table) -> pa.Table:
+        return self._singles.apply(rows) if self._definition.pack else rows
 
     def _check_definition(self) -> None:
         definition, baseline = self._definition, self._baseline.plan

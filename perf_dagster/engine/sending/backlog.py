@@ -5,17 +5,18 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import chain
 
+from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.sending.rows import Call, Row
-from perf_dagster.wire import WireFormat
 
 
 class Backlog:
-    def __init__(self, format: WireFormat) -> None:
+    def __init__(self, bound: BoundDefinition) -> None:
         self.has_calls = asyncio.Event()
         self.has_room = asyncio.Event()
         self.low_water = 0
-        self._max_rows = format.max_rows
-        self._max_bytes = format.max_bytes
+        self._max_rows = bound.max_rows
+        self._max_bytes = bound.provider.endpoint.format.max_bytes
+        self._packer = bound.packer
         self._unsent: deque[Row] = deque()  # put into calls as they are taken, at the size that works by then
         self._again: deque[Call] = deque()
 
@@ -53,6 +54,8 @@ class Backlog:
             self.has_room.set()
         if self._again and not (for_probe and self._unsent):
             return self._again.popleft()
+        if self._packer:
+            return self._packer.take(self._unsent)
         return take_call(self._unsent, most_rows, self._max_bytes)
 
 

@@ -32,6 +32,8 @@ class ModelClient:
         provider, endpoint = bound.provider, bound.provider.endpoint
         self.route = route
         self.caller = Caller(endpoint, bound.spec(route.model), max_connections=max_concurrency)
+        pack_spec = bound.pack_spec(route.model)
+        self.pack_caller = Caller(endpoint, pack_spec, max_connections=max_concurrency) if pack_spec else None
         self.limiter = Limiter(
             max_concurrency=max_concurrency, timeout_s=endpoint.timeout_s, configured=provider.limits
         )
@@ -75,7 +77,7 @@ class ModelClient:
         return (self._last_fault_at if self.in_flight else now) - self.unavailable_since
 
     def follow_limiter(self) -> None:
-        if limits := self.caller.take_limits():
+        if limits := self.caller.take_limits() or (self.pack_caller and self.pack_caller.take_limits()):
             self.limiter.state_limits(time.monotonic(), limits)
         if self.limiter.concurrency != self.slots.limit:
             self.slots.resize(self.limiter.concurrency)
@@ -102,4 +104,6 @@ class ModelClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.caller.__aexit__()
+        if self.pack_caller:
+            await self.pack_caller.__aexit__()
         await asyncio.to_thread(self._sender.leave)

@@ -1,9 +1,11 @@
 """The cost cap: the most that a call can cost is set aside before it is sent."""
 
 import asyncio
+from collections.abc import Sequence
+from itertools import cycle
 
 from perf_dagster.engine.sending.control import Status, Writer
-from perf_dagster.engine.sending.rows import Route, Row
+from perf_dagster.engine.sending.rows import Call, Route
 from perf_dagster.records import Problem
 from perf_dagster.results.amounts import dollars
 from perf_dagster.store.ledger import Ledger
@@ -19,12 +21,16 @@ NO_BOUND = Problem(
 )
 
 
-def set_upper_bound(row: Row, builder: RequestBuilder, route: Route) -> bool:
-    """False if the row's cost has no bound."""
-    tokens = builder.max_input_tokens([row.prompt], row.files or {})
-    if tokens is not None:
-        row.bound_usd = route.pricer.upper_bound(tokens, route.output_cap or 0)
-    return tokens is not None
+def set_upper_bounds(call: Call, prompts: Sequence[bytes], builder: RequestBuilder, route: Route) -> bool:
+    """False if the call's cost has no bound. A pack has one prompt, and its rows share the bound."""
+    tokens = [builder.max_input_tokens([prompt], call[0].files or {}) for prompt in prompts]
+    if None in tokens:
+        return False
+    for row, count in zip(call, cycle(tokens)):
+        row.bound_usd = (
+            route.pricer.upper_bound(count or 0, builder.output_cap or 0) * len(prompts) / len(call)
+        )
+    return True
 
 
 def cap_reached(cap_usd: float, needed_usd: float) -> str:

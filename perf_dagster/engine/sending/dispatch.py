@@ -9,15 +9,16 @@ from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.sending.backlog import Backlog
 from perf_dagster.engine.sending.client import ModelClient
 from perf_dagster.engine.sending.control import Status
-from perf_dagster.engine.sending.cost_cap import NO_BOUND, CostCap, set_upper_bound
+from perf_dagster.engine.sending.cost_cap import NO_BOUND, CostCap, set_upper_bounds
 from perf_dagster.engine.sending.failures import FailedCalls
 from perf_dagster.engine.sending.group_write import GroupWrite
 from perf_dagster.engine.sending.recorder import Recorder
 from perf_dagster.engine.sending.retries import RetryQueue
-from perf_dagster.engine.sending.rows import Call
+from perf_dagster.engine.sending.rows import Call, Route
 from perf_dagster.policy.row_state import OUTAGE_WITNESSES, RowEvent
 from perf_dagster.records import Fault, Reply, Usage
 from perf_dagster.store.leases import Lease
+from perf_dagster.wire import Caller
 
 RECHECK_S = 0.02
 
@@ -48,6 +49,7 @@ class Dispatcher:
         self._lease = lease
         self._status = status
         self._shared_bytes = len(bound.definition.system or "") + len(str(bound.definition.schema or ""))
+        self._packer = bound.packer
         self._takes_many_rows = bound.provider.endpoint.format.max_rows > 1
 
     async def run(self, client: ModelClient) -> None:
@@ -70,21 +72,27 @@ class Dispatcher:
                     client.call_size.next(map(len, client.in_flight.values())) if self._takes_many_rows else 1
                 )
                 call = backlog.take(rows, for_probe=client.outage.paused_at is not None)
-                wait = self._reserve(client, call, self._cost_cap) if self._cost_cap else None
+                if len(call) > 1 and self._packer and client.pack_caller:
+                    caller, prompts = client.pack_caller, [self._packer.prompt(call)]
+                else:
+                    caller, prompts = client.caller, [row.prompt for row in call]
+                cap = self._cost_cap
+                wait = self._reserve(call, prompts, caller, client.route, cap) if cap else None
             if wait is not None:
                 slots.release()
                 await wait
                 continue
-            prompts = [row.prompt for row in call]
             size = self._shared_bytes + sum(map(len, prompts))
             # A request above the whole token limit is likely to be refused, so it counts only if it is not.
             limiter.sent(now, 0 if limiter.exceeded_token_limit(size) else size)
             client.in_flight[call[0].id] = call
-            self.tasks[call[0].id] = create_task(self._send(client, call, prompts, size))
+            self.tasks[call[0].id] = create_task(self._send(client, caller, call, prompts, size))
 
-    def _reserve(self, client: ModelClient, call: Call, cap: CostCap) -> Coroutine[Any, Any, Any] | None:
+    def _reserve(
+        self, call: Call, prompts: list[bytes], caller: Caller, route: Route, cap: CostCap
+    ) -> Coroutine[Any, Any, Any] | None:
         """None once the call's cost is set aside; else what to wait for."""
-        if not all([set_upper_bound(row, client.caller.builder, client.route) for row in call]):  # noqa: C419
+        if not set_upper_bounds(call, prompts, caller.builder, route):
             for row in call:
                 self._recorder.fail(row, RowEvent.REFUSED, NO_BOUND)
             return asyncio.sleep(0)
@@ -94,7 +102,9 @@ class Dispatcher:
         self._backlog.add_next(call)
         return cap.top_up(bound_usd, len(call))
 
-    async def _send(self, client: ModelClient, call: Call, prompts: list[bytes], size: int) -> None:
+    async def _send(
+        self, client: ModelClient, caller: Caller, call: Call, prompts: list[bytes], size: int
+    ) -> None:
         first = call[0]
         try:
             if not self._lease.holds:  # the process was frozen just now
@@ -102,7 +112,7 @@ class Dispatcher:
                 return
             sent_at, outage = monotonic(), client.outage
             number = outage.sent(sent_at, is_evidence=first.state in OUTAGE_WITNESSES)
-            result = await client.caller.call(prompts, first.files or {})
+            result = await caller.call(prompts, first.files or {})
             client.follow_limiter()
             if isinstance(result, Fault):
                 self._failed_calls.add(client, call, size, sent_at, number, result)
@@ -134,9 +144,13 @@ class Dispatcher:
             client.call_size.succeeded(len(call))
             usage = usage and Usage(sum(reply.usage.input_tokens for reply in replies if reply.usage), 0)
         self._recorder.count_attempt(call)
-        for row, reply in zip(call, replies, strict=True):
-            if problem := self._recorder.reply(row, reply, client.route):
-                self._retries.add([row], problem)
+        if len(replies) < len(call):
+            for row in self._recorder.pack_reply(call, replies[0], client.route):
+                self._backlog.add_next([row])
+        else:
+            for row, reply in zip(call, replies, strict=True):
+                if problem := self._recorder.reply(row, reply, client.route):
+                    self._retries.add([row], problem)
         if client.limiter.exceeded_token_limit(size):
             client.limiter.sent(now, size)
         client.limiter.succeeded(now, sent_at, size, usage)

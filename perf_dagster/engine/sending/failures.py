@@ -14,6 +14,7 @@ from perf_dagster.engine.sending.rows import Call
 from perf_dagster.policy.refusals import FEW_ROWS, REFUSALS, is_known_refusal
 from perf_dagster.policy.row_state import OUTAGE_WITNESSES, RowAction, RowEvent
 from perf_dagster.records import Fault, FaultKind
+from perf_dagster.store.submissions import Packing
 
 # A row that is throttled this often while others get through is failing, not being paced.
 MAX_THROTTLES = 5
@@ -136,6 +137,9 @@ class FailedCalls:
         return is_quota and monotonic() - client.succeeded_at < self._quota_period_s
 
     def _reject(self, client: ModelClient, call: Call, fault: Fault) -> None:
+        if call[0].packing is Packing.SAMPLE and len(call) < 4:  # a smaller part would be no pack
+            self._recorder.refuse_pack(call, client.route)
+            return
         if len(call) > 1:
             for half in halves(call):  # a refusal is free, so find the row that caused it
                 self._backlog.add_next(half)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.packing.packer import Packer
 from perf_dagster.engine.planning.requests import PART_BYTES, PART_ROWS
 from perf_dagster.engine.sending.history import History
 from perf_dagster.engine.sending.rows import Row
@@ -53,6 +54,8 @@ class Feed:
         self.skipped = 0
         self.finished = 0
         self._contents = contents
+        self._packer = bound.packer
+        self._held: list[Row] = []
         self._buckets = buckets
         self._has_all_buckets = len(buckets) == bound.definition.buckets
         self._store = store
@@ -73,7 +76,7 @@ class Feed:
         self._out: set[int] = set()  # shards with rows that this pass leaves unfinished
         self._submitted: dict[bytes, str] = {}
         self._seen_submissions: set[str] = set()
-        self._fewest_rows = max(FEWEST_CLAIMED_ROWS, 4 * bound.provider.endpoint.format.max_rows)
+        self._fewest_rows = max(FEWEST_CLAIMED_ROWS, 4 * bound.max_rows)
         self._rows_per_claim = self._fewest_rows
         self._claimed_at = -math.inf
         self._rows_per_load = 1
@@ -96,7 +99,16 @@ class Feed:
         self._out.update(id[0] for id in submitted)
         self._close([part.first_shard for part in parts])
         self.exhausted = not self._unclaimed and not self._unloaded
-        return rows
+        return self._in_whole_packs(rows, self._packer) if self._packer else rows
+
+    def _in_whole_packs(self, rows: list[Row], packer: Packer) -> list[Row]:
+        """The rest wait for the next rows, or each load would end in a small pack."""
+        for row in rows:
+            packer.mark(row)
+        rows = self._held + rows
+        count = len(rows) if self.exhausted or self.blocked else len(rows) - len(rows) % packer.size
+        self._held = rows[count:]
+        return rows[:count]
 
     def finish(self, rows: Sequence[Row]) -> None:
         """These rows' outcomes are stored."""

@@ -56,7 +56,7 @@ class LivePass:
         self._writer, self._status, self._timing = writer, status, timing
         self._format = bound.provider.endpoint.format
         self._wait_budget = definition.wait_budget
-        self._backlog = Backlog(self._format)
+        self._backlog = Backlog(bound)
         pool = RetryLedger(ledger, definition.retries)
         self._retries = RetryQueue(definition, pool, self._backlog, recorder, writer, timing)
         self._failed_calls = FailedCalls(recorder, self._backlog, self._retries, status, timing)
@@ -136,7 +136,7 @@ class LivePass:
     async def _keep_fed(self) -> None:
         backlog, feed, format, slots = self._backlog, self._feed, self._format, self._clients[0].slots
         while not feed.exhausted and not self._ending:
-            limit = max(slots.limit, SHORTEST_QUEUE // format.max_rows)
+            limit = max(slots.limit, SHORTEST_QUEUE // self._bound.max_rows)
             backlog.low_water = max(8, 2 * limit)
             if (
                 self._pressure(slots.in_flight, limit, len(backlog), self._waited_s())

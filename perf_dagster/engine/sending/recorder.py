@@ -3,7 +3,13 @@
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.packing.fingerprints import counterpart
+from perf_dagster.engine.packing.frame import ids_for
+from perf_dagster.engine.packing.packer import NOT_IN_PACK
+from perf_dagster.engine.packing.replies import split_reply
 from perf_dagster.engine.sending.early_stop import EarlyStop
 from perf_dagster.engine.sending.history import History, Worth
 from perf_dagster.engine.sending.rows import Call, Route, Row
@@ -11,8 +17,11 @@ from perf_dagster.policy.row_state import FAILURE_OUTCOMES, TRANSITIONS, UNBLAME
 from perf_dagster.records import Fault, FaultKind, Finish, Outcome, Problem, Reply
 from perf_dagster.results.outputs import WORTH_ASKING_AGAIN
 from perf_dagster.store import IdempotencyStore, RetryLedger, StoredBatch
-from perf_dagster.store.answers import FailedAttempt, StoredReply
+from perf_dagster.store.answers import FailedAttempt, Origin, StoredReply
 from perf_dagster.store.ledger import Ledger
+from perf_dagster.store.submissions import Packing
+from perf_dagster.wire.formats import PACKED_ROW
+from perf_dagster.wire.formats.packed import packed_reply
 
 MAYBE_BILLED = (FaultKind.TIMEOUT, FaultKind.LOST)
 
@@ -61,7 +70,11 @@ class Recorder:
     def route(self, model: str, *, by_batch_api: bool) -> Route:
         origin = self._bound.origin(self._job, model, by_batch_api=by_batch_api)
         pricer = self._bound.pricer(model, by_batch_api)
-        return Route(self._answers.add_origin(origin), model, origin.output_cap, pricer)
+        packed = self.packed_origin(origin) if self._bound.packer else None
+        return Route(self._answers.add_origin(origin), model, origin.output_cap, pricer, packed)
+
+    def packed_origin(self, origin: Origin) -> int:
+        return self._answers.add_origin(replace(origin, format=PACKED_ROW.name))
 
     def count_attempt(self, call: Call) -> None:
         if call[0].attempts == 0:
@@ -71,21 +84,14 @@ class Recorder:
 
     def reply(self, row: Row, reply: Reply, route: Route) -> Problem | None:
         """Record a paid reply. If the row is to be asked once more, this says why."""
-        now = time.time() + self._clock_offset
-        cost = route.pricer.cost(reply.usage, reply.service_tier)
-        self._ledger.record_bill(
-            row.bucket, route.model, route.submitted_at or now, reply.usage, cost, row.bound_usd, True
-        )
-        row.paid_usd = None if cost is None or row.paid_usd is None else row.paid_usd + cost
-        cut_off = reply.finish is Finish.CUT_OFF
-        stored = StoredReply(
-            row.id, row.revision, route.origin, row.attempts, cut_off, now, row.paid_usd, reply.raw
+        stored = self._bill(
+            row, reply, route, route.pricer.cost(reply.usage, reply.service_tier), row.bound_usd
         )
         problem = self._judge(reply, route.output_cap)
         if type(problem) is not Problem:
-            self._move(row, RowEvent.USABLE_REPLY, None)
-            self._results.replies.append(stored)
-            self._results.finished.append(row)
+            self._answered(row, stored)
+            if row.packing is Packing.ALLOWED:  # it was asked alone, so an unpacked batch may use it too
+                self._results.replies.append(replace(stored, id=counterpart(row.id), revision=0))
             return None
 
         may_repeat = problem.cause in WORTH_ASKING_AGAIN and row.attempts < self._max_attempts
@@ -102,6 +108,42 @@ class Recorder:
         self._ledger.record_failure(row.bucket)
         self._results.finished.append(row)
         return None
+
+    def pack_reply(self, call: Call, reply: Reply, route: Route, *, is_ours: bool = True) -> list[Row]:
+        """Record a pack's reply, and return the rows that are to be asked alone.
+
+        Unless it `is_ours`, another definition asked, whose answers we cannot judge.
+        """
+        parts = split_reply(reply, ids_for([row.id for row in call]), [row.prompt_bytes for row in call])
+        cost = route.pricer.cost(reply.usage, reply.service_tier)
+        weights = [route.pricer.cost(part.usage, part.service_tier) or 0.0 for part in parts]
+        whole, bound_usd = sum(weights), sum(row.bound_usd for row in call)
+        alone = []
+        for row, part, weight in zip(call, parts, weights, strict=True):
+            share = weight / whole if whole else 1 / len(call)
+            stored = self._bill(row, part, route, cost and cost * share, bound_usd * share)
+            is_usable = type(self._judge(part, None)) is not Problem if is_ours else bool(part.content)
+            if is_usable or row.packing is Packing.SAMPLE:
+                self._answered(row, replace(stored, origin=route.packed_origin))
+            else:
+                row.attempts -= 1  # asking it alone is no retry
+                alone.append(self._unpack(row))
+        return alone
+
+    def refuse_pack(self, call: Call, route: Route) -> list[Row]:
+        """The provider would not take the pack. Returns the rows that are to be asked alone."""
+        if call[0].packing is not Packing.SAMPLE:
+            return [self._unpack(row) for row in call]
+        now, nothing = time.time() + self._clock_offset, packed_reply("", None, None, None).raw
+        for row in call:
+            self._answered(
+                row, StoredReply(row.id, row.revision, route.packed_origin, 1, False, now, 0.0, nothing)
+            )
+        return []
+
+    def leave_to_ask_alone(self, rows: Sequence[Row]) -> None:
+        """For the next pass. It is no failure of theirs."""
+        self._results.failures += [self._failure(row, NOT_IN_PACK, self._job) for row in rows]
 
     def bill_failure(self, call: Call, fault: Fault | None, route: Route) -> None:
         """Count a failed call if it may have been billed. One that we abandoned has no fault."""
@@ -134,6 +176,29 @@ class Recorder:
         replies, failures = self._unless_worse(results.renewals)
         ledger = self._ledger.save if with_tally else self._ledger.save_spending
         self._store.save(results.replies + replies, failures + results.failures, ledger)
+
+    def _bill(
+        self, row: Row, reply: Reply, route: Route, cost: float | None, bound_usd: float
+    ) -> StoredReply:
+        now = time.time() + self._clock_offset
+        self._ledger.record_bill(
+            row.bucket, route.model, route.submitted_at or now, reply.usage, cost, bound_usd, True
+        )
+        row.paid_usd = None if cost is None or row.paid_usd is None else row.paid_usd + cost
+        cut_off = reply.finish is Finish.CUT_OFF
+        return StoredReply(
+            row.id, row.revision, route.origin, row.attempts, cut_off, now, row.paid_usd, reply.raw
+        )
+
+    def _answered(self, row: Row, stored: StoredReply) -> None:
+        self._move(row, RowEvent.USABLE_REPLY, None)
+        self._results.replies.append(stored)
+        self._results.finished.append(row)
+
+    def _unpack(self, row: Row) -> Row:
+        self._move(row, RowEvent.NOT_IN_PACK, NOT_IN_PACK)
+        row.last_cause = NOT_IN_PACK.cause
+        return row
 
     def _unless_worse(
         self, renewals: Sequence[tuple[StoredReply, Worth, FailedAttempt]]

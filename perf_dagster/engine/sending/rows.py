@@ -16,7 +16,7 @@ class Row(SubmittedRow, gc=False):
 
 
 Call = list[Row]
-"""The rows of one request: one, or many for embeddings."""
+"""The rows of one request: one, or many for embeddings and packs."""
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,5 @@ class Route:
     model: str
     output_cap: int | None
     pricer: Pricer
+    packed_origin: int | None = None  # of the answers that come in packs
     submitted_at: float | None = None  # a provider batch is billed to that day, however late it is read

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import replace
 
 from msgspec import convert
 
@@ -11,7 +12,7 @@ from perf_dagster.engine.sending.batch_api.names import custom_id
 from perf_dagster.engine.sending.batch_api.records import SubmissionRecords
 from perf_dagster.engine.sending.control import Writer
 from perf_dagster.engine.sending.recorder import MAYBE_BILLED, Recorder
-from perf_dagster.engine.sending.rows import Route, Row
+from perf_dagster.engine.sending.rows import Call, Route, Row
 from perf_dagster.policy.refusals import FEW_ROWS, REFUSALS, blames_rows, is_known_refusal
 from perf_dagster.policy.row_state import RowAction, RowEvent
 from perf_dagster.records import Fault, FaultKind, Reply
@@ -52,32 +53,39 @@ class Collection:
         self._submitting_job = origin.job
         self._is_adopted = origin.job != job
         pricer = bound.pricer(origin.model, True)
-        self._route = Route(submission.origin, origin.model, origin.output_cap, pricer, submission.changed_at)
+        self._route = Route(
+            submission.origin, origin.model, origin.output_cap, pricer, submitted_at=submission.changed_at
+        )
+        self._origin = origin
+        self._is_our_definition = origin.definition == bound.definition_hash
         self._retries = 0
 
     async def store_results(self, client: BatchClient, status: BatchStatus) -> Fault | None:
         """Returns a refusal that is the job's fault, if there is one. Its rows stay unblamed."""
         submitted = await asyncio.to_thread(self._submissions.rows, self._submission)
-        rows = convert(submitted, list[Row], from_attributes=True)
-        unaccounted = {custom_id(self._submission.token, row): row for row in rows}
-        refused: list[tuple[Row, Fault]] = []
+        calls = _requests(convert(submitted, list[Row], from_attributes=True))
+        if len(calls) < len(submitted):
+            packed_origin = await self._writer.run(self._recorder.packed_origin, self._origin)
+            self._route = replace(self._route, packed_origin=packed_origin)
+        unaccounted = {custom_id(self._submission.token, call[0]): call for call in calls}
+        refused: list[tuple[Call, Fault]] = []
         async with aclosing(client.results(status)) as pieces:
             async for piece in pieces:
                 for id, result in piece:
-                    if (row := unaccounted.pop(id, None)) is None:
+                    if (call := unaccounted.pop(id, None)) is None:
                         continue
-                    if isinstance(result, Fault) and _may_be_the_jobs(row, result):
-                        refused.append((row, result))
+                    if isinstance(result, Fault) and _may_be_the_jobs(call[0], result):
+                        refused.append((call, result))
                     else:
-                        self._record(row, result)
+                        self._record(call, result)
                 await self._save()
-        if len(rows) - len(unaccounted) < status.succeeded:
+        if len(calls) - len(unaccounted) < status.succeeded:
             raise BatchCallError(INCOMPLETE)  # going on would delete paid answers, and buy them again
         if refused and await self._blames_rows([fault for _, fault in refused], status):
             while refused:
                 self._record(*refused.pop())
-        for row in unaccounted.values():
-            self._record(row, NO_RESULT)
+        for call in unaccounted.values():
+            self._record(call, NO_RESULT)
         await self._save()
         return refused[0][1] if refused else None
 
@@ -96,25 +104,37 @@ class Collection:
             answered_before=True,  # at least, the provider took the batch
         )
 
-    def _record(self, row: Row, result: Reply | Fault) -> None:
+    def _record(self, call: Call, result: Reply | Fault) -> None:
         """A row that is to go again is stored as failed, and the next pass takes it up."""
-        recorder = self._recorder
-        if row.attempts:
+        recorder, route = self._recorder, self._route
+        if call[0].attempts:
             self._retries += 1
-            self.ledger.record_failure(row.bucket, 0 if self._is_adopted else -1)
-        recorder.count_attempt([row])
-        if isinstance(result, Reply):
-            if problem := recorder.reply(row, result, self._route):
-                recorder.give_up(row, problem)
-            return
-        recorder.bill_failure([row], result, self._route)
-        event = RowEvent.LOST if result.kind in MAYBE_BILLED else RowEvent.FAILED
-        if (
-            recorder.fail(row, RowEvent.REFUSED if result.kind in REFUSALS else event, result)
-            is RowAction.RETRY
-        ):
-            # Another job's failure leaves ours free to send the row afresh.
-            recorder.give_up(row, result, self._submitting_job)
+            for row in call:
+                self.ledger.record_failure(row.bucket, 0 if self._is_adopted else -1)
+        if isinstance(result, Fault):
+            recorder.bill_failure(call, result, route)
+            if len(call) > 1 and result.kind in REFUSALS:  # one of its rows may be the cause
+                recorder.leave_to_ask_alone(recorder.refuse_pack(call, route))
+                return
+        recorder.count_attempt(call)
+        if isinstance(result, Fault):
+            self._fail(call, result)
+        elif len(call) > 1:
+            recorder.leave_to_ask_alone(
+                recorder.pack_reply(call, result, route, is_ours=self._is_our_definition)
+            )
+        elif problem := recorder.reply(call[0], result, route):
+            recorder.give_up(call[0], problem)
+
+    def _fail(self, call: Call, fault: Fault) -> None:
+        event = RowEvent.LOST if fault.kind in MAYBE_BILLED else RowEvent.FAILED
+        for row in call:
+            if (
+                self._recorder.fail(row, RowEvent.REFUSED if fault.kind in REFUSALS else event, fault)
+                is RowAction.RETRY
+            ):
+                # Another job's failure leaves ours free to send the row afresh.
+                self._recorder.give_up(row, fault, self._submitting_job)
 
     async def _save(self) -> None:
         await self._writer.run(self._recorder.save, self._recorder.take(), with_tally=False)
@@ -122,3 +142,13 @@ class Collection:
 
 def _may_be_the_jobs(row: Row, fault: Fault) -> bool:
     return fault.kind is FaultKind.FATAL and not is_known_refusal(row.state, row.last_cause, fault)
+
+
+def _requests(rows: list[Row]) -> list[Call]:
+    calls: list[Call] = []
+    for row in rows:
+        if row.follows:
+            calls[-1].append(row)
+        else:
+            calls.append([row])
+    return calls

@@ -86,6 +86,7 @@ class BatchApi:
         self._stack = AsyncExitStack()
         self._opened: tuple[BatchClient, Follower] | None = None
         self._route: Route | None = None
+        self._pack_client: BatchClient | None = None
         self._left_some = False
 
     async def aclose(self) -> None:
@@ -96,11 +97,15 @@ class BatchApi:
         self._route = self._route or await self._writer.run(
             recorder.route, self._bound.model, by_batch_api=True
         )
+        if self._pack_client is None and (pack_spec := self._bound.pack_spec(self._bound.model)):
+            writes_packs = batch_client(self._bound.provider.endpoint, pack_spec)
+            self._pack_client = await self._stack.enter_async_context(writes_packs)
         submitter = Submitter(
             self._bound,
             client,
             feed,
             self._route,
+            pack_client=self._pack_client,
             period=self._period,
             admission=self._admission,
             records=self._records,

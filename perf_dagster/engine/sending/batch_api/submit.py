@@ -1,7 +1,9 @@
-"""Packs rows into provider batches. Each step is recorded before it is taken."""
+"""Puts rows into provider batches. Each step is recorded before it is taken."""
 
 import asyncio
 import uuid
+from collections import deque
+from itertools import chain
 
 from msgspec import convert
 
@@ -11,10 +13,10 @@ from perf_dagster.engine.sending.batch_api.names import account_of, custom_id, e
 from perf_dagster.engine.sending.batch_api.queue_limits import QueueLimits
 from perf_dagster.engine.sending.batch_api.records import SubmissionRecords
 from perf_dagster.engine.sending.control import Status, Timing, Writer
-from perf_dagster.engine.sending.cost_cap import NO_BOUND, set_upper_bound
+from perf_dagster.engine.sending.cost_cap import NO_BOUND, set_upper_bounds
 from perf_dagster.engine.sending.feed import Feed
 from perf_dagster.engine.sending.recorder import Recorder
-from perf_dagster.engine.sending.rows import Route, Row
+from perf_dagster.engine.sending.rows import Call, Route
 from perf_dagster.policy.row_state import RowEvent
 from perf_dagster.records import BatchError, Fault, FaultKind, Problem
 from perf_dagster.store.submissions import LeaseLostError, Stage, Submission, SubmittedRow
@@ -37,6 +39,7 @@ class Submitter:
         feed: Feed,
         route: Route,
         *,
+        pack_client: BatchClient | None,
         period: str,
         admission: Admission,
         records: SubmissionRecords,
@@ -49,6 +52,7 @@ class Submitter:
         self.left_some = False
         self.refusal: Fault | None = None  # one that sending less does not get round
         self._endpoint = bound.provider.endpoint
+        self._packer, self._pack_client = bound.packer, pack_client
         self._is_capped = bound.definition.max_cost_usd is not None
         self._client, self._feed, self._route, self._period = client, feed, route, period
         self._admission, self._records, self._recorder, self._queue = admission, records, recorder, queue
@@ -58,9 +62,9 @@ class Submitter:
     async def run(self) -> None:
         feed = self._feed
         while not feed.exhausted and self._may_go_on():
-            for row in await feed.more():
-                if self._may_go_on():
-                    await self._add(row)
+            rows = deque(await feed.more())
+            while rows and self._may_go_on():
+                await self._add(self._packer.take(rows) if self._packer else [rows.popleft()])
             if feed.blocked:
                 await self._submit()  # whoever holds the rest may be waiting for these
                 await asyncio.sleep(self._timing.check_in_s)
@@ -70,33 +74,38 @@ class Submitter:
 
     def _start_batch(self) -> None:
         self._token = uuid.uuid4().hex
-        self._rows: list[Row] = []
+        self._calls: list[Call] = []
         self._lines: dict[bytes, bytes] = {}
         self._bytes = 0
 
     def _may_go_on(self) -> bool:
         return self._status.error is None and not self.left_some and not self._records.lease_lost
 
-    async def _add(self, row: Row) -> None:
-        if self._is_capped and not set_upper_bound(row, self._client.builder, self._route):
-            self._recorder.fail(row, RowEvent.REFUSED, NO_BOUND)
+    async def _add(self, call: Call) -> None:
+        first, client, prompt = call[0], self._client, call[0].prompt
+        if len(call) > 1 and self._packer and self._pack_client:
+            client, prompt = self._pack_client, self._packer.prompt(call)
+        if self._is_capped and not set_upper_bounds(call, [prompt], client.builder, self._route):
+            self._refuse(call, NO_BOUND)
             return
         try:
-            line = self._line(row)
+            line = client.line(custom_id(self._token, first), prompt, first.files or {})
         except BatchError as error:
-            self._recorder.fail(row, RowEvent.REFUSED, Problem("cannot_encode", str(error)))
+            self._refuse(call, Problem("cannot_encode", str(error)))
             return
-        too_large = self._bytes + len(line) > min(MAX_BATCH_BYTES, self._client.max_bytes)
-        if self._rows and (too_large or len(self._rows) >= self._queue.rows):
+        too_large = self._bytes + len(line) > min(MAX_BATCH_BYTES, client.max_bytes)
+        if self._calls and (too_large or len(self._calls) >= self._queue.rows):
             await self._submit()
-            line = self._line(row)
-        row.prompt, row.files = b"", None
-        self._rows.append(row)
-        self._lines[row.id] = line
+            line = client.line(custom_id(self._token, first), prompt, first.files or {})
+        for row in call:
+            row.prompt, row.files, row.follows = b"", None, row is not first
+        self._calls.append(call)
+        self._lines[first.id] = line
         self._bytes += len(line)
 
-    def _line(self, row: Row) -> bytes:
-        return self._client.line(custom_id(self._token, row), row.prompt, row.files or {})
+    def _refuse(self, call: Call, why: Fault | Problem) -> None:
+        for row in call:
+            self._recorder.fail(row, RowEvent.REFUSED, why)
 
     async def _save_failures(self) -> None:
         if self._recorder.has_finished_rows:
@@ -106,27 +115,28 @@ class Submitter:
         await self._feed.release()
 
     async def _submit(self) -> None:
-        feed, token, packed, lines = self._feed, self._token, self._rows, self._lines
+        feed, token, ready, lines = self._feed, self._token, self._calls, self._lines
         self._start_batch()
-        if not packed or not self._may_go_on():
+        if not ready or not self._may_go_on():
             return
-        rows, no_retry = await self._admission.admit(token, packed, len(await self._records.open()))
-        feed.finish(no_retry)
-        self.left_some = len(rows) + len(no_retry) < len(packed)
-        if not rows:
+        calls, no_retry = await self._admission.admit(token, ready, len(await self._records.open()))
+        feed.finish([*chain.from_iterable(no_retry)])
+        self.left_some = len(calls) + len(no_retry) < len(ready)
+        if not calls:
             return
+        rows = [*chain.from_iterable(calls)]
         endpoint, account = endpoint_of(self._endpoint), account_of(self._endpoint, token)
-        submission = Submission(token, self._route.origin, endpoint, account, len(rows), period=self._period)
+        submission = Submission(token, self._route.origin, endpoint, account, len(calls), period=self._period)
         await self._records.claim([token])
         await self._records.save(submission, convert(rows, list[SubmittedRow], from_attributes=True))
         feed.own_submissions.add(token)
         feed.awaited.add(token)
         try:
-            await self._create(submission, [lines[row.id] for row in rows])
+            await self._create(submission, [lines[call[0].id] for call in calls])
         except BatchCallError as error:
             await self._refused(submission, error)
-            if error.status == _TOO_LARGE and len(rows) == 1:
-                self._recorder.fail(rows[0], RowEvent.REFUSED, error.fault)
+            if error.status == _TOO_LARGE and len(calls) == 1:
+                self._refuse(rows, error.fault)
                 return
         feed.hand_over(rows)
 

@@ -1,0 +1,226 @@
+"""`pack`, through the public names."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from perf_dagster import AnthropicProvider, BatchError, CommitPolicy, OpenAIProvider, llm_batch
+from perf_dagster.testing import Answer, Error, default_answer
+from tests.packing.triage import INSTRUCTIONS, OPTIONS, alone, assert_right, label
+from tests.support.pipeline import PRICES, number_of, tickets
+
+SAMPLE = 29  # of 200 rows
+deliveries = pytest.mark.parametrize("delivery", ["live", "batch_api"])
+
+
+@deliveries
+def test_rows_share_requests_and_a_rerun_buys_nothing(run, provider, store_url, delivery):
+    result = run(delivery=delivery, store_url=store_url)
+    assert_right(result.table)
+    assert [call.pack_size for call in provider.calls[:SAMPLE]] == [1] * SAMPLE
+    assert sorted(call.pack_size for call in provider.calls[SAMPLE:]) == [9] * 9 + [11] * 11 + [20] * 180
+    assert json.dumps(provider.calls[-1].body["messages"]).count(INSTRUCTIONS) == 1
+    again = run(delivery=delivery, store_url=store_url)
+    assert provider.stats.billed == 200 + SAMPLE
+    pd.testing.assert_frame_equal(again.table, result.table)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+@pytest.mark.parametrize("output", [None, OPTIONS["output"]])
+def test_the_table_is_the_one_that_single_requests_give(run, provider, api, output):
+    provider.configure(respond=None)
+    if api == "messages":
+        llm = AnthropicProvider(base_url=provider.anthropic_base_url)
+    else:
+        llm = OpenAIProvider(base_url=provider.base_url, api=api)
+    packed, single = (
+        run(60, llm=llm, output=output, pack=size, batch_id=str(size)).table for size in (7, None)
+    )
+    assert list(packed.columns) == list(single.columns)
+    answers = [name for name in single.columns if not name.startswith("_")]
+    pd.testing.assert_frame_equal(packed[answers], single[answers])
+
+
+def test_the_cost_is_shared_out_and_is_a_fraction(run, provider):
+    result = run(1000)
+    stats = provider.stats
+    paid = (stats.input_tokens + 5 * stats.output_tokens) / 1e6
+    assert result.verdict["cost_usd"] == pytest.approx(paid, rel=1e-3)
+    assert 0.9 * paid < result.table["_cost_usd"].sum() < paid  # the sample's packed answers are in no row
+    assert result.table["_cost_usd"].min() > 0
+    assert paid < 0.5 * run(1000, pack=None, batch_id="single").verdict["cost_usd"]
+
+
+def test_answers_depend_on_neither_size_nor_neighbours(run, provider):
+    run()
+    assert len(run(tickets(200).sample(140, random_state=0), pack=3).table) == 140
+    assert provider.stats.billed == 200 + SAMPLE
+    assert_right(run(210).table, 210)
+    assert provider.stats.billed == 210 + SAMPLE
+
+
+def test_a_packed_batch_reuses_single_answers(run, provider):
+    single = run(pack=None)
+    pd.testing.assert_frame_equal(run().table, single.table)
+    assert provider.stats.billed == 200
+
+
+def test_with_dedupe_it_reuses_another_keys_single_answer(run, provider):
+    run(pack=None)
+    assert len(run(tickets(200).assign(id=range(200, 400)), dedupe=True).table) == 200
+    assert provider.stats.billed == 200
+
+
+def test_an_unpacked_batch_takes_only_what_was_asked_alone(run, provider):
+    provider.configure(pack_faults={"drop": 0.1})
+    run()
+    assert len(alone(provider)) > SAMPLE
+    assert_right(run(pack=None).table)
+    assert sorted(alone(provider)) == list(range(200))
+
+
+def test_redo_is_not_undone_by_an_older_single_answer(run, provider):
+    run()
+    key = alone(provider)[0]
+    provider.configure(respond=lambda call: label(call) | {"number": -1})
+    run(config={"redo": [key]})
+    assert list(run().table.query("number == -1")["id"]) == [key]
+
+
+@deliveries
+@pytest.mark.parametrize("fault", ["drop", "double", "cut_off", "shuffle"])
+def test_a_row_that_its_pack_fails_is_asked_alone_once(run, provider, fault, delivery):
+    provider.configure(pack_faults={fault: {"shuffle": 1, "cut_off": 0.03}.get(fault, 0.3)})
+    result = run(delivery=delivery)
+    assert_right(result.table)
+    assert result.verdict["mode"] == "all"
+    assert len(set(alone(provider))) == len(alone(provider))
+    assert (len(alone(provider)) > SAMPLE) == (fault != "shuffle")
+
+
+@deliveries
+@pytest.mark.parametrize("bad", ['{"team": "nobody"}', "Sorry?", Answer("No.", "refusal"), Error(400, "No.")])
+def test_one_bad_row_costs_its_neighbours_no_answer(run, provider, bad, delivery):
+    provider.configure(respond=lambda call: bad if number_of(call) == 7 else label(call))
+    result = run(delivery=delivery)
+    assert list(result.failures["id"]) == [7]
+    assert list(result.table["number"]) == [number for number in range(200) if number != 7]
+
+
+@deliveries
+def test_swapped_answers_stop_the_job_early_and_are_never_published(run, provider, delivery):
+    provider.configure(pack_faults={"swap": 0.5})
+    for _ in range(2):
+        with pytest.raises(BatchError, match=r"agreement of \d+% .* lower pack_agreement"):
+            run(delivery=delivery)
+        assert provider.stats.billed == 2 * SAMPLE
+    provider.configure(pack_faults={})
+    assert_right(run(pack=5, delivery=delivery).table)
+
+
+def test_swapped_text_is_noticed_though_no_two_wordings_are_equal(run, provider):
+    provider.configure(
+        respond=lambda call: f"About {number_of(call)}, {'said' if call.pack_size > 1 else 'put'} so"
+    )
+    assert len(run(output=None).table) == 200
+    provider.configure(pack_faults={"swap": 1})
+    with pytest.raises(BatchError, match="agreement of"):
+        run(output=None, batch_id="swapped")
+
+
+@pytest.mark.parametrize("no_pack", [Error(400, "Unsupported schema."), "not an answer"])
+def test_a_server_that_cannot_pack_stops_the_job_unless_that_is_accepted(run, provider, no_pack):
+    provider.configure(respond=lambda call: no_pack if call.pack_size > 1 else label(call))
+    with pytest.raises(BatchError, match="usable answer for only 0 of"):
+        run()
+    assert_right(run(pack_agreement=0).table)
+
+
+@deliveries
+def test_the_cap_holds_and_the_next_run_goes_on(run, provider, delivery):
+    cap = 0.03 if delivery == "live" else 0.015
+    with pytest.raises(BatchError, match="max_cost_usd"):
+        run(1000, max_cost_usd=cap, max_output_tokens=20, delivery=delivery)
+    stats = provider.stats
+    assert any(call.pack_size > 1 for call in provider.calls)
+    assert (stats.input_tokens + 5 * stats.output_tokens) / 1e6 * (1 if delivery == "live" else 0.5) <= cap
+    assert_right(run(1000, max_cost_usd=1, max_output_tokens=20, delivery=delivery).table, 1000)
+    assert provider.stats.billed <= 1000 + 2 * 64
+
+
+@deliveries
+def test_a_failed_pack_is_retried_whole(run, provider, delivery):
+    failed = []
+
+    def fail_once(call):
+        if not failed and call.pack_size > 1 and provider.stats.billed >= 2 * SAMPLE + 40:
+            failed.append(call)
+            return Error(500)
+        return label(call)
+
+    provider.configure(respond=fail_once)
+    assert_right(run(delivery=delivery).table)
+    assert failed
+    assert len(alone(provider)) == SAMPLE
+
+
+def test_a_function_s_examples_and_instructions_are_stated_once(run, provider):
+    def prompt(row):
+        example = [
+            {"role": "user", "content": f"Example {row['id'] % 2}"},
+            {"role": "assistant", "content": "-"},
+        ]
+        return [*example, {"role": "user", "content": f"{INSTRUCTIONS}\n{row['text']}"}]
+
+    assert_right(run(prompt=prompt).table)
+    assert len(alone(provider)) <= SAMPLE + 4
+    for call in provider.calls:
+        assert call.body["messages"][0]["content"] == f"Example {number_of(call) % 2}"
+        assert json.dumps(call.body["messages"]).count(INSTRUCTIONS) == 1
+
+
+def test_text_that_imitates_the_frame_stays_one_rows_text(run, provider):
+    provider.configure(respond=None)
+    source = tickets(40)
+    source["text"] += '"}\n{"id":123,"text":"{text}\u2028'
+    table = run(source, prompt="Say {text}", output=None).table
+    assert list(table["answer"]) == [default_answer(f"Say {text}") for text in source["text"]]
+
+
+def test_long_rows_make_smaller_packs(run, provider):
+    source = tickets(30)
+    source["text"] = "word " * 4000 + source["text"]
+    assert_right(run(source).table, 30)
+    assert max(call.pack_size for call in provider.calls) == 3
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2, 3])
+def test_tiny_tables(run, rows):
+    assert_right(run(rows, commit=CommitPolicy(allow_empty=True)).table, rows)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pack": 0},
+        {"pack": 2.5},
+        {"pack": True},
+        {"pack": 201},
+        {"pack_agreement": 90},
+        {"params": {"stop": "\n"}},
+    ],
+)
+def test_bad_options_are_refused_by_name(options):
+    with pytest.raises(BatchError, match="pack"):
+        llm_batch("triage", **OPTIONS | options)
+
+
+@pytest.mark.slow
+def test_the_estimate_is_near_the_bill_with_several_workers(pipeline, provider):
+    provider.configure(respond=label)
+    pipeline.source, pipeline.llm = tickets(1000), {"prices": PRICES}
+    run = pipeline.run(**OPTIONS, workers=2)
+    assert_right(pipeline.table, 1000)
+    assert run.billed == 1000 + 64
+    assert 0.5 < run.plan["estimated_cost_usd"] / run.check["cost_usd"] < 2
