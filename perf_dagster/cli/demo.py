@@ -10,10 +10,11 @@ import dagster as dg
 import pandas as pd
 
 from perf_dagster import BatchError, BatchResource
-from perf_dagster.cli.terminal import dollars, say
+from perf_dagster.cli.terminal import say
 from perf_dagster.example import definitions
 from perf_dagster.example.provider import SIMULATED_NOTICE, real_provider, simulated_provider
 from perf_dagster.example.tickets import TICKETS
+from perf_dagster.results.amounts import dollars
 from perf_dagster.store import Store
 
 # Not the default store, which may hold the user's own batches.

@@ -171,10 +171,10 @@ class Job:
             yield from sink.write(judgement, fence)
             fence()
             remember_columns(state, "failures", schemas.failures, sink.fixed_columns)
+            keep_answers(self.plans.contents(plan), judgement)
             if not judgement.verdict.held:
                 remember_columns(state, "result", schemas.result, sink.fixed_columns)
                 state.set(DESCRIPTION, plan.summary.description)
-                keep_answers(self.plans.contents(plan), judgement)
                 remember = {ROW_COUNT: judgement.verdict.ok, PUBLISHED_AT: self.store.db.clock()}
                 self.plans.publish(plan, remember)
                 state.set(LAST_PERIOD, self.partition.key)

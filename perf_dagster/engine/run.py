@@ -19,6 +19,7 @@ from perf_dagster.engine.sending.step import Progress
 from perf_dagster.results.amounts import counted, dollars
 from perf_dagster.results.tables import as_frame
 from perf_dagster.store import Store
+from perf_dagster.store.plans import RUN
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +51,7 @@ class RunResult:
 def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url: str) -> Iterator[Job]:
     """A new job that shares the store's answers, and no deployment's plans."""
     with Store(store_url) as store, rare_collections():
-        yield Job(definition, provider, store, uuid.uuid4().hex).aside("run")
+        yield Job(definition, provider, store, uuid.uuid4().hex).aside(RUN)
 
 
 def send_with_bar(job: Job, report: PlanReport, name: str) -> None:

@@ -120,6 +120,10 @@ def origins_of(schema: pa.Schema) -> dict[str, Origin]:
     return msgspec.json.decode(metadata, type=dict[str, Origin])
 
 
+def with_origins(table: pa.Table, origins: Mapping[str, Origin]) -> pa.Table:
+    return table.replace_schema_metadata({_METADATA_KEY: msgspec.json.encode(origins)})
+
+
 def carried_names(table: pa.Table) -> list[str]:
     """The columns of this table that came from the source."""
     return [name for name in origins_of(table.schema) if name in table.column_names]

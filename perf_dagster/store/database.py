@@ -32,8 +32,7 @@ class Database:
         self.dialect = connect(parsed)
         self.name = safe_name(parsed)
         self.now = self.dialect.now
-        self.patience_s = TIMEOUT_S
-        self._timeout_s: Callable[[], float] = lambda: self.patience_s
+        self._timeout_s: Callable[[], float] = lambda: TIMEOUT_S
         self.warn: Callable[[str], None] = logging.getLogger("perf_dagster").warning
         self._was_writable = threading.Event()  # shared with every `with_timeout`
         # SQLite makes a second writer sleep and poll; within one process, a lock is quicker and fair.
@@ -102,6 +101,17 @@ class Database:
 
     def execute(self, *statements: sa.Executable) -> None:
         self.write(lambda connection: [connection.execute(statement) for statement in statements])
+
+    def scrub(self) -> None:
+        """Clear the space that deleted rows took up, as far as the database can."""
+        began = time.monotonic()
+        self.read(self.dialect.vacuum)
+        while not self.read(self.dialect.empty_log):
+            if time.monotonic() - began >= self._timeout_s():
+                raise StoreError(
+                    f"Another process is reading the store at {self.name}, so deleted rows' bytes are still "
+                    "in its files. Run this again when that process has finished."
+                )
 
     def sql_rows(self, sql: str, parameters: tuple[Any, ...]) -> Sequence[Any]:
         """For thousands of parameters: SQLAlchemy takes longer to bind them than the database to answer."""

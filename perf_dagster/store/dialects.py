@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from perf_dagster.records import BatchError
+from perf_dagster.store.schema import metadata
 
 Rows = Sequence[Sequence[Any]]
 
@@ -35,6 +36,9 @@ class Dialect(ABC):
     """Seconds since the epoch on the database's clock, which every machine agrees on."""
 
     one_writer: bool
+
+    beyond_scrubbing: str
+    """Where deleted rows may remain, in words for the user."""
 
     @abstractmethod
     def is_transient(self, error: Any, *, was_writable: bool) -> bool:
@@ -59,6 +63,13 @@ class Dialect(ABC):
         """After rows were inserted with ids of their own, make new ids follow them."""
 
     @abstractmethod
+    def vacuum(self, connection: sa.Connection) -> None: ...
+
+    @abstractmethod
+    def empty_log(self, connection: sa.Connection) -> bool:
+        """Empty the write-ahead log, where a client can. False if a reader still needs it."""
+
+    @abstractmethod
     def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
         """The SQL that follows a column to say that it is one of the values, and its parameters."""
 
@@ -74,6 +85,7 @@ class Dialect(ABC):
 class SQLite(Dialect):
     now = sa.literal_column("((julianday('now') - 2440587.5) * 86400.0)", sa.Double)
     one_writer = True
+    beyond_scrubbing = "Backups and copies of the store, and disk blocks that the file system has freed."
 
     _OLDEST = (3, 32)  # the first to take 32,766 parameters
     _TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_IOERR", "SQLITE_FULL")
@@ -131,6 +143,12 @@ class SQLite(Dialect):
     def continue_numbering(self, connection: sa.Connection, table: sa.Table) -> None:
         """SQLite takes the highest id plus one."""
 
+    def vacuum(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("VACUUM")
+
+    def empty_log(self, connection: sa.Connection) -> bool:
+        return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
+
     def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
         return f"IN ({','.join('?' * len(values))})", tuple(values)
 
@@ -142,6 +160,10 @@ class SQLite(Dialect):
 class PostgreSQL(Dialect):
     now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
     one_writer = False
+    beyond_scrubbing = (
+        "Backups and copies of the store, PostgreSQL's write-ahead log, and the free space in its data "
+        "files, which VACUUM FULL clears."
+    )
 
     # SQLSTATEs: connection; read-only, as in a failover; idle too long; deadlock; out of resources;
     # locked; shutting down or cancelled; I/O.
@@ -188,6 +210,13 @@ class PostgreSQL(Dialect):
         if (id := table.autoincrement_column) is not None:
             sequence = sa.func.pg_get_serial_sequence(str(table.name), str(id.name))
             connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(id))))
+
+    def vacuum(self, connection: sa.Connection) -> None:
+        # The planner's statistics hold samples of the values, and ANALYZE replaces them.
+        connection.exec_driver_sql(f"VACUUM (ANALYZE) {', '.join(metadata.tables)}")
+
+    def empty_log(self, connection: sa.Connection) -> bool:
+        return True
 
     def among(self, values: Sequence[bytes]) -> tuple[str, tuple[Any, ...]]:
         return "= ANY(%b::bytea[])", (list(values),)

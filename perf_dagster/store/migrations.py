@@ -1,7 +1,9 @@
 """Brings a store of any released format up to today's. Steps are appended, never edited."""
 
 import uuid
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -10,7 +12,7 @@ from msgspec import msgpack
 from perf_dagster.records import BatchError
 from perf_dagster.store.database import Database
 from perf_dagster.store.leases import live_owners
-from perf_dagster.store.schema import PREFIX, identity
+from perf_dagster.store.schema import FORMAT_1_HOLDER, PREFIX, identity
 
 if TYPE_CHECKING:
     from alembic.operations import Operations
@@ -77,11 +79,58 @@ def _add_deployments(op: "Operations") -> None:
     op.rename_table(PREFIX + "plan_twins", PREFIX + "plan_duplicates")
     op.add_column(PREFIX + "failed_attempts", sa.Column("reply", sa.Text))
     op.add_column(PREFIX + "identity", sa.Column("copied", sa.Text))
-    op.add_column(PREFIX + "answers", sa.Column("published_at", sa.Double))
+    _add_published_at(op)
     op.add_column(PREFIX + "plans", sa.Column("deployment", sa.Text, nullable=False, server_default=""))
     _give_jobs_a_deployment(op)
     _move_columns_to_state(op)
     _add_spending_and_row_states(op)
+    _fill_spending(op)
+
+
+def _add_published_at(op: "Operations") -> None:
+    """Format 1 did not say when an answer was last published, so its last job may have published any.
+
+    As the column's default, that time costs no pass over the answers. Every later insert names the column.
+    """
+    last = op.get_bind().scalar(sa.text(f"SELECT max(active_at) FROM {PREFIX}jobs"))
+    op.add_column(
+        PREFIX + "answers", sa.Column("published_at", sa.Double, server_default=last and repr(last))
+    )
+
+
+def _fill_spending(op: "Operations") -> None:
+    """Format 1 has each job's dollars, which count on the day that it began, and no tokens."""
+
+    def read(columns: str, table: str, rest: str = "") -> Sequence[Any]:
+        query = sa.text(f"SELECT {columns} FROM {PREFIX}{table} {rest}").columns(by_bucket=sa.JSON)
+        return op.get_bind().execute(query).all()
+
+    began = {
+        f"batch:{b}:{job}": at for b, job, at in read("batch, job, min(started_at)", "jobs", "GROUP BY 1, 2")
+    }
+    models = defaultdict(set)
+    for batch, job, model in read("batch, job, model", "origins"):
+        models[f"batch:{batch}:{job}"].add(model)
+    rows = []
+    for tally in read("ledger, holder, new_replies, unpriced, spent_usd, by_bucket", "tallies"):
+        # A step that was killed left no counts by bucket.
+        billed = sum(bucket["replies"] for bucket in (tally.by_bucket or {}).values()) or tally.new_replies
+        if tally.ledger in began and (billed or tally.spent_usd or tally.unpriced):
+            rows.append(
+                {
+                    "batch": int(tally.ledger.split(":")[1]),
+                    "holder": f"{FORMAT_1_HOLDER}{tally.ledger}:{tally.holder}",
+                    "day": datetime.fromtimestamp(began[tally.ledger], UTC).date().isoformat(),
+                    "model": " or ".join(sorted(models[tally.ledger])),
+                    "billed": max(billed, tally.unpriced),
+                    "unpriced": tally.unpriced,
+                    "input_tokens": 0,
+                    "output_tokens": 0,
+                    "cost_usd": tally.spent_usd,
+                }
+            )
+    if rows:
+        op.bulk_insert(sa.table(PREFIX + "spending", *map(sa.column, rows[0])), rows)
 
 
 def _add_spending_and_row_states(op: "Operations") -> None:

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from msgspec import Struct
 
-from perf_dagster.store.answers import SHARDS
-from perf_dagster.store.database import Database, replace_where
+from perf_dagster.store.answers import ID_BYTES, SHARDS
+from perf_dagster.store.database import ROWS_PER_STATEMENT, Database, replace_where
 from perf_dagster.store.schema import answers, failed_attempts, plan_duplicates, plan_files, plan_parts
 
 PACKING_THREADS = 2  # compressing is most of a plan's time when prompts are long
@@ -101,6 +101,18 @@ class PlanContents:
         for part, rows in self.scan(PartKind.ROWS):
             ids, theirs = rows["id"], other.rows_in(part.shards)
             yield (ids if theirs is None else ids.filter(pc.invert(pc.is_in(ids, theirs["id"])))).to_pylist()
+
+    def used_ids(self) -> Iterator[list[bytes]]:
+        """The ids of all the answers that the plan rests on."""
+        for _, rows in self.scan(PartKind.ROWS):
+            for column in rows.columns:
+                if column.type == pa.binary(ID_BYTES):
+                    yield column.drop_null().to_pylist()
+        query = sa.select(*plan_duplicates.c["id", "source_id"]).filter_by(plan=self.id)
+        query, after = query.order_by(plan_duplicates.c.id).limit(ROWS_PER_STATEMENT), b""
+        while duplicates := self._db.rows(query.where(plan_duplicates.c.id > after)):
+            yield [duplicate.source_id for duplicate in duplicates]
+            after = duplicates[-1].id
 
     def drop(self, kind: PartKind, *, except_shards: Iterable[int] = ()) -> None:
         unwanted = (plan_parts.c.kind == kind) & plan_parts.c.first_shard.not_in(list(except_shards))

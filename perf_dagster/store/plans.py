@@ -25,7 +25,9 @@ GATE_POLL_S = 0.2
 TEMPORARY = ""
 # Marks plans that are never published, such as those of `LLMBatch.run`: "<deployment>+<purpose>".
 ASIDE = "+"
+RUN = "run"  # the purpose of those
 
+PLANNING = b"planning:"  # starts the scope that the maker of a draft claims
 _SENDING = b"sending:"
 
 
@@ -142,11 +144,13 @@ class Plans:
         """Contents that nobody reads before `record`, and that are deleted without it."""
         id = uuid.uuid4().hex
         row = {"id": id, **self._owner, "planned_at": self._db.now, "published": False}
-        self._db.execute(self._db.dialect.insert(plans).values(row).on_conflict_do_nothing())
-        try:
-            yield PlanContents(self._db, self._batch, id)
-        finally:
-            self._db.execute(plans.delete().where(plans.c.id == id, plans.c.sequence.is_(None)))
+        with Lease(self._db) as lease:
+            lease.claim(self._batch, [PLANNING + id.encode()])  # keeps `prune` and `forget` away
+            self._db.execute(self._db.dialect.insert(plans).values(row).on_conflict_do_nothing())
+            try:
+                yield PlanContents(self._db, self._batch, id)
+            finally:
+                self._db.execute(plans.delete().where(plans.c.id == id, plans.c.sequence.is_(None)))
 
     def record(
         self,

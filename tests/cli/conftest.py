@@ -1,3 +1,6 @@
+from contextlib import contextmanager
+
+import dagster as dg
 import pytest
 from click.testing import CliRunner
 
@@ -20,3 +23,19 @@ def cli(pipeline):
         return result.output
 
     return run
+
+
+@pytest.fixture
+def elsewhere(pipeline, tmp_path):
+    """Within the block, the pipeline runs in a lasting Dagster deployment of this name."""
+
+    @contextmanager
+    def deployment(name):
+        usual, home = pipeline.instance, tmp_path / name
+        home.mkdir(exist_ok=True)
+        (home / "dagster.yaml").write_text("telemetry: {enabled: false}")
+        with dg.DagsterInstance.from_config(str(home)) as pipeline.instance:
+            yield
+        pipeline.instance = usual
+
+    return deployment

@@ -110,7 +110,9 @@ def test_replaced_answers_are_not_passed_off_as_published(cli, export, pipeline,
     pipeline.run(["plan", "buckets"], config={"redo": [3]})
 
     (tmp_path / "out.csv").write_text("as it was")
-    assert "bought again since the publish" in cli("export", "triage", tmp_path / "out.csv", fails=True)
+    refusal = cli("export", "triage", tmp_path / "out.csv", "--raw", fails=True)
+    assert "bought again since the publish" in refusal
+    assert [row["answer"] for row in export()] == list(pipeline.table["answer"])
     assert [path.read_text() for path in tmp_path.glob("*out.csv*")] == ["as it was"]
     assert export("--latest")[3]["answer"] == "new"
 
@@ -118,14 +120,45 @@ def test_replaced_answers_are_not_passed_off_as_published(cli, export, pipeline,
     assert export()[3]["answer"] == "new"
 
 
-def test_aliased_fields_are_refused_rather_than_defaulted(cli, export, pipeline, provider, tmp_path):
+class Shouted(BaseModel):
+    label: str
+
+    @field_validator("label")
+    @classmethod
+    def shout(cls, label):
+        return label.upper()
+
+
+def test_values_are_as_the_validators_left_them(cli, export, pipeline, provider, tmp_path):
+    provider.configure(respond=lambda call: Error(400) if number_of(call) == 20 else {"label": "a"})
+    pipeline.run(output=Shouted)
+    assert {row["label"] for row in export() + export("--latest")} == set(pipeline.table["label"]) == {"A"}
+
+    pipeline.source = tickets(21)
+    assert pipeline.run(output=Shouted).check["mode"] == "hold"
+    assert {row["label"] for row in export() + export("--latest")} == {"A"}
+
+    provider.configure(respond=lambda call: {"label": "a"})
+    pipeline.run(["plan", "buckets"], output=Shouted)
+    output = cli("export", "triage", tmp_path / "out.csv", "--latest")
+    assert "Wrote 21 of" in output
+    assert "validators and computed fields were not run" in output
+
+
+def test_aliased_fields_have_the_tables_values(export, pipeline, provider):
     class Aliased(BaseModel):
         label: str = Field("none", alias="Label")
 
     provider.configure(respond=lambda call: '{"Label": "a"}')
     pipeline.run(output=Aliased)
-    assert "--raw" in cli("export", "triage", tmp_path / "out.csv", fails=True)
+    assert export()[0]["label"] == "a"
     assert export("--raw")[0]["answer"] == '{"Label": "a"}'
+
+
+def test_embeddings_that_were_bought_again_are_not_passed_off_as_published(cli, pipeline, tmp_path):
+    pipeline.run(text="{text}")
+    pipeline.run(["plan", "buckets"], text="{text}", config={"redo": [3]})
+    assert "bought again since the publish" in cli("export", "triage", tmp_path / "out.csv", fails=True)
 
 
 def test_text_stays_text_in_a_spreadsheet(cli, export, pipeline, provider, tmp_path):
@@ -161,7 +194,7 @@ def test_each_time_partition_is_its_own_table_and_keeps_its_answers(cli, export,
     assert "2026-01-02, 2026-01-01" in cli("export", "triage", tmp_path / "out.csv", fails=True)
     assert ids(export("--partition", "2026-01-02")) == [10, 11, 12]
     assert "Partition 2026-01-01: 3 rows, 3 answered; published" in cli("status")
-    assert "all 6 answers are in use" in cli("prune", "triage")
+    assert "6 used by a plan" in cli("prune", "triage", "--older-than", "0")
 
 
 def test_an_unknown_suffix_is_refused(cli, pipeline, tmp_path):

@@ -1,4 +1,7 @@
 import csv
+import json
+import subprocess
+import sys
 
 import psycopg
 import pytest
@@ -9,7 +12,14 @@ from perf_dagster.cli.terminal import printable
 from perf_dagster.testing import Answer, Error
 from tests.support.pipeline import number_of, tickets
 
-COMMANDS = [["status"], ["failures", "triage"], ["export", "triage", "out.csv"], ["prune", "triage"]]
+COMMANDS = [
+    ["status"],
+    ["failures", "triage"],
+    ["export", "triage", "out.csv"],
+    ["prune", "triage"],
+    ["spend"],
+    ["forget", "triage", "--key", "1"],
+]
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
@@ -45,7 +55,7 @@ def test_status_follows_a_batch_from_plan_to_hold(cli, pipeline, provider, store
     provider.configure(respond=lambda call: Answer("fine", input_tokens=1000, output_tokens=200))
     pipeline.run()
     output = cli("status")
-    assert "20 stored answers; $0.0400 spent" in output
+    assert "20 stored answers; $0.04 spent" in output
     assert "20 rows, 20 answered; published" in output
 
     pipeline.source = tickets(21)
@@ -73,6 +83,33 @@ def test_failures_are_grouped_with_a_remedy_and_cannot_command_the_terminal(
             ("3", "refused"),
             ("7", "refused"),
         ]
+
+
+def test_status_as_json(cli, pipeline, provider):
+    provider.configure(respond=lambda call: Answer("fine", input_tokens=1000, output_tokens=200))
+    check = pipeline.run().check
+    [status] = json.loads(cli("status", "--json"))
+    [plan] = status.pop("plans")
+    assert status == {
+        "batch": "triage",
+        "stored_answers": 20,
+        "spent_usd": 0.04,
+        "unknown_cost": 0,
+        "provider_batches": [],
+    }
+    assert (plan["rows"], plan["answered"], plan["published"], plan["partition"]) == (20, 20, True, None)
+    assert [plan["verdict"][name] for name in ("mode", "ok")] == [check["mode"], check["ok"]]
+
+
+@pytest.mark.slow
+def test_the_command_line_starts_without_dagster(pipeline):
+    pipeline.run()
+    script = (
+        "import sys; from perf_dagster.cli import main; main(standalone_mode=False); "
+        "assert 'dagster' not in sys.modules"
+    )
+    command = [sys.executable, "-c", script, "status", "--store-url", pipeline.store_url]
+    assert "20 stored answers" in subprocess.check_output(command, text=True)
 
 
 @given(st.text())

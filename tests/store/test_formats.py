@@ -8,10 +8,13 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import psycopg
 import pytest
+from click.testing import CliRunner
 
 from perf_dagster import BatchError
+from perf_dagster.cli import main
 from perf_dagster.store import Store
 from perf_dagster.testing import default_answer
 from tests.store.formats.write import PUBLISHED, ROWS, records, run
@@ -77,6 +80,31 @@ def test_a_provider_batch_that_was_out_is_collected(released):
     assert (collected.check["ok"], collected.sent) == (ROWS, 0)
     assert (stats.batches_created, stats.billed) == (1, ROWS - 1)
     assert list(released.table["answer"]) == [default_answer(f"Submit ticket {id}") for id in range(ROWS)]
+
+
+def test_the_command_line_reads_exports_prunes_and_forgets(released, tmp_path):
+    def cli(*arguments):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--store-url", released.store_url])
+        assert result.exit_code == 0, result.output
+        return result.output
+
+    def exported(name):
+        cli("export", name, tmp_path / "out.parquet")
+        return records(pd.read_parquet(tmp_path / "out.parquet"))
+
+    bills = {bill["batch"]: bill for bill in json.loads(cli("spend", "--json"))}
+    for name, table in released.tables.items():
+        assert exported(name) == table
+        assert bills[name]["cost_usd"] == pytest.approx(sum(row["_cost_usd"] for row in table))
+    assert (bills["text"]["billed"], bills["text"]["model"], bills["duplicates"]["billed"]) == (3, "model", 2)
+    assert "1 permanent" in cli("failures", "held")
+    assert "2 rows, submitted" in cli("status", "out")
+
+    cli("forget", "text", "--key", 1)
+    assert exported("text") == released.tables["text"][::2]
+
+    execute(released.store_url, "DELETE FROM perf_dagster_plans")
+    assert "3 in a published table" in cli("prune", "structured", "--older-than", "36500d", "--yes")
 
 
 def test_a_users_own_results_are_kept(released):

@@ -61,4 +61,4 @@ def test_saving_twice_counts_once(store):
     ledger.record_bill(0, "model", 0.0, None, 0.25, 0.0, True)
     ledger.flush()
     ledger.flush()
-    assert (ledger.total().first_attempts, store.batch("b").spent_usd()) == (5, 0.25)
+    assert (ledger.total().first_attempts, ledger.total().spent_usd) == (5, 0.25)

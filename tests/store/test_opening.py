@@ -80,7 +80,7 @@ def test_a_file_that_is_no_database_is_named(tmp_path):
 
 
 def test_a_server_that_is_not_there_is_named_without_its_password(monkeypatch):
-    monkeypatch.setattr(store_module, "CONNECT_PATIENCE_S", 0.1)
+    monkeypatch.setattr(store_module, "CONNECT_TIMEOUT_S", 0.1)
     with pytest.raises(BatchError, match=r"127\.0\.0\.1.* is not available") as refusal:
         Store(f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db?password=hunter2")
     assert "hunter2" not in str(refusal.value)

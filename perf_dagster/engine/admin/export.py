@@ -1,119 +1,151 @@
-"""Reads a plan's good rows back from the store, in source order."""
+"""Reads a plan's good rows back from the store, in source order, with none of the user's code."""
 
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from perf_dagster.engine.admin.stand_in import output_of
-from perf_dagster.engine.spill import Spill
+from perf_dagster.engine.judging.tables import SourceColumns, Tables
+from perf_dagster.engine.published import ROW_COUNT
 from perf_dagster.records import BatchError
 from perf_dagster.results.outcomes import OutcomeReader
-from perf_dagster.results.tables import POSITION, beside
+from perf_dagster.results.outputs import EmbeddingOutput, Output, RawOutput, SchemaOutput, TextOutput
+from perf_dagster.results.tables import DEFINITION
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind
+from perf_dagster.store.plans import Plans
 from perf_dagster.wire import FORMATS
 
-_NOT_REBUILT = "so the published table cannot be rebuilt from the store."
-_WAY_OUT = "Read the asset itself, or export the newest answers with --latest."
+Mask = npt.NDArray[np.bool_]  # by position in the source
+
+_NOT_REBUILT = (
+    "so the published table cannot be rebuilt from the store. Read the asset itself, or export the newest "
+    "answers with --latest."
+)
 
 
 class Export:
-    """Exactly the published rows, or an error. With `latest`, the newest plan's, held or not."""
+    """Exactly the published rows, or an error. With `latest`, the newest plan's, held or not.
 
-    def __init__(self, batch: StoredBatch, period: str, *, latest: bool, raw: bool) -> None:
-        plans = batch.plans(period)
+    The values are those that the gate judged and kept. Where it kept none, the replies are judged again.
+    """
+
+    def __init__(self, batch: StoredBatch, plans: Plans, *, latest: bool, raw: bool) -> None:
         plan = plans.all()[0] if latest else plans.published()
         if plan is None:
             raise BatchError(
-                f"{batch.name} has not been published. To export the answers that it has so far, which "
-                "its check has not passed, add --latest."
+                f"{batch.name} has not been published. To export its answers so far, add --latest."
             )
-        verdict = batch.plans(period).last_verdict(on_plan=plan.id)
-        if not latest and (verdict is None or verdict.verdict.held):
-            raise BatchError(
-                f"The published plan has been run again and not passed, {_NOT_REBUILT} {_WAY_OUT}"
-            )
-        self.planned_rows = sum(plan.summary.rows_by_bucket)
-        self._batch = batch
+        self.plan = plan
+        self._answers = batch.answers
         self._latest = latest
-        self._judged_at = verdict.at if verdict else 0.0
-        self._key_columns = plan.summary.key_columns
+        self._raw = raw
         self._contents = plans.contents(plan)
-        self._starts = [0, *accumulate(part.row_count for part in self._contents.parts(PartKind.CARRIED))]
-        self._reader = OutcomeReader(batch.answers, output_of(plan.summary, raw=raw), FORMATS)
+        self._source = SourceColumns(self._contents, plan.summary.key_columns)
+        self._last = plans.last_verdict(on_plan=plan.id)
+        self._judged = self._contents.parts(PartKind.ANSWERS)
+        is_whole = len(self._judged) == len(self._source.starts) - 1
+        if latest:
+            # A hold leaves the published plan's answers as they were.
+            is_whole &= self._last is not None and not (self._last.verdict.held and plan.published)
+            self._as_judged = is_whole and not raw and not self._bought_since_verdict.any()
+            return
+        is_of_format_1 = plans.state.get(ROW_COUNT) is None
+        self._as_judged = not (raw or plan.summary.embeds or is_of_format_1)
+        if self._as_judged and not is_whole:
+            raise BatchError("A run is publishing, or was stopped while it did. Export when one has ended.")
+
+    @property
+    def skips_validators(self) -> bool:
+        return not self._as_judged and not self._raw and self.plan.summary.output_schema is not None
 
     def chunks(self) -> Iterator[pa.Table]:
-        with Spill() as answers, Spill() as bought_since:
-            blank = self._regroup(answers, bought_since)
-            seen = 0
-            for number, (carried, failed) in enumerate(self._carried_and_failed()):
-                seen += len(carried)
-                start = self._starts[number]
-                ours = pa.concat_tables(answers.group(number) or [blank])
-                readable = ours[POSITION.name].to_numpy() - start
-                is_newer = np.zeros(len(carried), bool)
-                for positions in bought_since.group(number):
-                    is_newer[positions[POSITION.name].to_numpy() - start] = True
-                if self._latest:
-                    wanted = ~failed | is_newer
-                else:
-                    wanted = ~failed
-                    _check_as_published(wanted, is_newer, readable)
-                yield beside(carried, start, ours.filter(wanted[readable]))
-        if seen < self.planned_rows:
-            raise _replaced_meanwhile()
+        yield from self._source.beside(self._judged_answers()) if self._as_judged else self._judged_again()
+        if not self._contents.parts(PartKind.CARRIED):
+            raise PlanReplacedError
 
-    def _regroup(self, answers: Spill, bought_since: Spill) -> pa.Table:
-        """Sort the answers from shards into the chunks of the source. Returns an empty table of them."""
-        seen = 0
+    def _judged_answers(self) -> Iterator[pa.Table]:
+        for part in self._judged:
+            if not (found := self._contents.read([part])):
+                raise PlanReplacedError
+            yield from found
+
+    def _judged_again(self) -> Iterator[pa.Table]:
+        if not self._latest and (self._last is None or self._last.verdict.held):
+            raise BatchError(f"The published plan has been run again and not passed, {_NOT_REBUILT}")
+        wanted = ~self._failed()
+        if self._latest:
+            wanted |= self._bought_since_verdict
+        with_definition = DEFINITION.name in self.plan.summary.result_columns
+        reader = OutcomeReader(self._answers, self._output(), FORMATS, with_definition=with_definition)
+        with closing(Tables(self._source, reader.answer_schema)) as tables:
+            readable = 0
+            for rows in self._rows():
+                outcomes = reader.read(rows.filter(wanted[rows["position"].to_numpy()]))
+                tables.add(outcomes)
+                readable += len(outcomes.answers)
+            if not self._latest:
+                self._check_as_published(wanted, readable)
+            yield from tables.results()
+
+    def _check_as_published(self, published: Mask, readable: int) -> None:
+        # This comes after the reading, so that an answer that is replaced meanwhile counts too.
+        if (published & self._bought_since_verdict).any():
+            raise BatchError(f"Some answers have been bought again since the publish, {_NOT_REBUILT}")
+        if readable < published.sum():
+            way_out = "" if self._raw else ", or export the replies' text with --raw"
+            raise BatchError(
+                "Some published rows can be made only by the batch's own code, such as an output with "
+                f"aliases. Read the asset itself{way_out}."
+            )
+
+    def _output(self) -> Output:
+        summary = self.plan.summary
+        if summary.embeds:
+            return EmbeddingOutput()
+        if self._raw:
+            return RawOutput()
+        return TextOutput() if summary.output_schema is None else SchemaOutput(summary.output_schema)
+
+    def _rows(self) -> Iterator[pa.Table]:
         for _, rows in self._contents.scan(PartKind.ROWS):
-            seen += len(rows)
             for start in range(0, len(rows), ROWS_PER_STATEMENT):
-                piece = rows.slice(start, ROWS_PER_STATEMENT)
-                # In this order, so that an answer that is replaced in between counts as bought since.
-                self._add(answers, self._reader.read(piece).answers)
-                stored = self._batch.answers.find(piece["id"].to_pylist(), "bought_at").values()
-                newer = pa.array([id for id, at in stored if at > self._judged_at], piece["id"].type)
-                positions = piece["position"].filter(pc.is_in(piece["id"], newer))
-                self._add(bought_since, pa.table({POSITION.name: positions}))
-        if seen < self.planned_rows:
-            raise _replaced_meanwhile()
-        return self._reader.read(rows.slice(0, 0)).answers
+                yield rows.slice(start, ROWS_PER_STATEMENT)
 
-    def _add(self, spill: Spill, table: pa.Table) -> None:
-        spill.add(table, np.searchsorted(self._starts, table[POSITION.name].to_numpy(), "right") - 1)
+    @cached_property
+    def _bought_since_verdict(self) -> Mask:
+        newer, judged_at = np.zeros(self.plan.rows, bool), self._last.at if self._last else 0.0
+        for rows in self._rows():
+            positions = dict(zip(rows["id"].to_pylist(), rows["position"].to_pylist(), strict=True))
+            stored = self._answers.find(list(positions), "bought_at").values()
+            newer[[positions[id] for id, bought_at in stored if bought_at > judged_at]] = True
+        return newer
 
-    def _carried_and_failed(self) -> Iterator[tuple[pa.Table, Any]]:
-        """Each chunk of the source, and a mask of the rows that the gate failed. Both are in source order."""
-        failed_keys = (
-            key for _, chunk in self._contents.scan(PartKind.FAILURES) for key in self._keys(chunk)
-        )
-        next_failed = next(failed_keys, None)
-        for _, carried in self._contents.scan(PartKind.CARRIED):
-            failed = np.zeros(len(carried), bool)
-            for index, key in enumerate(self._keys(carried) if next_failed else ()):
-                if key == next_failed:
-                    failed[index], next_failed = True, next(failed_keys, None)
-            yield carried, failed
+    def _failed(self) -> Mask:
+        """The rows that the last verdict failed. The failures are in source order too."""
+        failed = np.zeros(self.plan.rows, bool)
+        source_keys = enumerate(self._keys(PartKind.CARRIED))
+        for failed_key in self._keys(PartKind.FAILURES):
+            position = next((position for position, key in source_keys if key == failed_key), None)
+            if position is None:
+                raise PlanReplacedError
+            failed[position] = True
+        return failed
 
-    def _keys(self, table: pa.Table) -> Iterator[tuple[Any, ...]]:
-        return zip(*(table[name].to_pylist() for name in self._key_columns), strict=True)
+    def _keys(self, kind: PartKind) -> Iterator[tuple[Any, ...]]:
+        for _, table in self._contents.scan(kind):
+            yield from key_values(table, self._source.key_columns)
 
 
-def _check_as_published(published: Any, is_newer: Any, readable: Any) -> None:
-    if (published & is_newer).any():
-        raise BatchError(f"Some answers have been bought again since the publish, {_NOT_REBUILT} {_WAY_OUT}")
-    if published[readable].sum() < published.sum():
-        raise BatchError(
-            "Some published replies can be read only by the batch's own output model, which has aliases or "
-            "validators that change them. Read the asset itself, or export the replies' text with --raw."
-        )
+class PlanReplacedError(BatchError):
+    def __init__(self) -> None:
+        super().__init__("A run published again during the export. Export again.")
 
 
-def _replaced_meanwhile() -> BatchError:
-    return BatchError("A run published a newer plan during the export. Export again.")
+def key_values(table: pa.Table, key_columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(table[name].to_pylist() for name in key_columns), strict=True)

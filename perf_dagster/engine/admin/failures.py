@@ -10,15 +10,17 @@ from perf_dagster.results.outputs import TextOutput
 from perf_dagster.results.overview import FailureGroup, Overview
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.plan_contents import PartKind
+from perf_dagster.store.plans import Plans
 
 
 class LastFailures:
-    def __init__(self, batch: StoredBatch, period: str) -> None:
-        plans, verdict = batch.plans(period), batch.plans(period).last_verdict()
-        plan = next((plan for plan in plans.all() if verdict and plan.id == verdict.plan), None)
-        if verdict is None or plan is None:
+    def __init__(self, batch: StoredBatch, plans: Plans) -> None:
+        last = plans.last_verdict()
+        plan = next((plan for plan in plans.all() if last and plan.id == last.plan), None)
+        if last is None or plan is None:
             raise BatchError(f"{batch.name} has no verdict yet. Materialize it first.")
-        self.verdict = verdict
+        self.verdict = last.verdict
+        self.at = last.at
         self._key_columns = plan.summary.key_columns
         self._contents = plans.contents(plan)
 

@@ -2,30 +2,28 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
-from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
 import pyarrow as pa
 
-from perf_dagster.inputs import to_frame
+from perf_dagster.inputs import Location, resolve_path, shown_path, to_frame
 from perf_dagster.records import BatchError
 from perf_dagster.results.destination import replacing
 from perf_dagster.results.parquet import write_parquet
+from perf_dagster.results.sheets import escape_formula
 
 _ROWS_AT_ONCE = 2_000  # as Python objects, embeddings are eight times their size
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")  # full-width signs count too
 _JSON = msgspec.json.Encoder(
     enc_hook=lambda value: value.isoformat() if isinstance(value, date) else str(value)
 )
 
 
-def write_table(chunks: Iterable[pa.Table], path: Path) -> int:
+def write_table(chunks: Iterable[pa.Table], file: str) -> int:
     """Returns the number of rows. After an error, the file is as it was."""
-    rows = 0
+    path, rows = resolve_path(file), 0
 
     def counted() -> Iterator[pa.Table]:
         nonlocal rows
@@ -42,14 +40,17 @@ def write_table(chunks: Iterable[pa.Table], path: Path) -> int:
             case ".jsonl" | ".ndjson":
                 _write_text(_json_lines, counted(), path, "utf-8")
             case _:
-                raise BatchError(f"Cannot tell the format of {path}. End it in .csv, .jsonl or .parquet.")
+                raise BatchError(f"{shown_path(path)} must end in .csv, .jsonl or .parquet.")
     except OSError as error:
-        raise BatchError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise BatchError(f"Cannot write {shown_path(path)}: {error.strerror or error}.") from None
     return rows
 
 
 def _write_text(
-    write: Callable[[Iterable[pa.Table], TextIO], None], chunks: Iterable[pa.Table], path: Path, encoding: str
+    write: Callable[[Iterable[pa.Table], TextIO], None],
+    chunks: Iterable[pa.Table],
+    path: Location,
+    encoding: str,
 ) -> None:
     with replacing(path) as file:
         text = io.TextIOWrapper(file, encoding, newline="")
@@ -67,7 +68,7 @@ def _csv(chunks: Iterable[pa.Table], file: TextIO) -> None:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+        return escape_formula(value)
     if isinstance(value, list | tuple | dict):
         return _JSON.encode(value).decode()
     return value

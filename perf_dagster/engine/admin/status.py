@@ -1,37 +1,77 @@
-"""Where each batch in a store stands."""
+"""Where a batch stands, as data that can be printed or given out as JSON."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
 
+from msgspec import Struct
+
+from perf_dagster.engine.admin.lookup import by_deployment
+from perf_dagster.results.amounts import rounded
 from perf_dagster.store import StoredBatch
+from perf_dagster.store.bills import bills
 from perf_dagster.store.plan_contents import PartKind, PlanContents
-from perf_dagster.store.plans import PastVerdict
+from perf_dagster.store.plans import Plans
 
 
-@dataclass(frozen=True)
-class PeriodStatus:
-    """Of the newest plan of one time partition."""
+class PlanStatus(Struct, frozen=True):
+    """Of one deployment's newest plan for one partition."""
 
-    period: str
+    deployment: str
+    partition: str | None
     rows: int
     answered: int  # rows with a stored reply, usable or not
-    is_published: bool
-    an_earlier_plan_is_published: bool
-    verdict: PastVerdict | None
+    published: bool
+    earlier_plan_published: bool
+    verdict: dict[str, Any] | None  # the last one, on this plan or an earlier
+    verdict_at: datetime | None
 
 
-def period_statuses(batch: StoredBatch) -> Iterator[PeriodStatus]:
-    for period in batch.periods():
-        plans = batch.plans(period)
-        newest, *earlier = plans.all()
-        yield PeriodStatus(
-            period=period,
-            rows=sum(newest.summary.rows_by_bucket),
-            answered=_answered(batch, plans.contents(newest)),
-            is_published=newest.published,
-            an_earlier_plan_is_published=any(plan.published for plan in earlier),
-            verdict=batch.plans(period).last_verdict(),
-        )
+class ProviderBatch(Struct, frozen=True):
+    id: str | None
+    rows: int
+    stage: str
+
+
+class BatchStatus(Struct, frozen=True):
+    batch: str
+    stored_answers: int
+    spent_usd: float
+    unknown_cost: int  # billed rows that `spent_usd` leaves out
+    plans: list[PlanStatus]
+    provider_batches: list[ProviderBatch]
+
+
+def batch_status(batch: StoredBatch) -> BatchStatus:
+    [bill] = bills(batch.db, batch=batch.id)
+    deployments = by_deployment(batch).items()
+    return BatchStatus(
+        batch=batch.name,
+        stored_answers=batch.answers.count(),
+        spent_usd=rounded(bill.cost_usd) or 0.0,
+        unknown_cost=bill.unknown_cost,
+        plans=[_plan_status(batch, name, plans) for name, partitions in deployments for plans in partitions],
+        provider_batches=[
+            ProviderBatch(s.provider_id, s.row_count, s.stage) for s in batch.submissions.open()
+        ],
+    )
+
+
+def _plan_status(batch: StoredBatch, deployment: str, plans: Plans) -> PlanStatus:
+    newest, *earlier = plans.all()
+    last = plans.last_verdict()
+    entries = last and last.verdict.entries()
+    if entries and newest.rows and not entries["total"]:  # format 1 kept no counts
+        entries = {name: entries[name] for name in ("mode", "reason")}
+    return PlanStatus(
+        deployment=deployment,
+        partition=plans.period or None,
+        rows=newest.rows,
+        answered=_answered(batch, plans.contents(newest)),
+        published=newest.published,
+        earlier_plan_published=any(plan.published for plan in earlier),
+        verdict=entries,
+        verdict_at=last and datetime.fromtimestamp(round(last.at), UTC),
+    )
 
 
 def _answered(batch: StoredBatch, contents: PlanContents) -> int:

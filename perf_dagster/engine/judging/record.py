@@ -17,7 +17,8 @@ def keep_failures(contents: PlanContents, judgement: Judgement) -> None:
 
 def keep_answers(contents: PlanContents, judgement: Judgement) -> None:
     """For `export`, which has none of the user's code. Embeddings need none, and would double the store."""
-    if not judgement.plan.summary.embeds:
+    is_held_over_published = judgement.verdict.held and judgement.plan.published
+    if not judgement.plan.summary.embeds and not is_held_over_published:
         contents.drop(PartKind.ANSWERS)
         for chunk in judgement.tables.answers():
             contents.add(PartKind.ANSWERS, [(range(SHARDS), chunk)])

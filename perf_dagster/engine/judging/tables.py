@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from perf_dagster.engine.errors import SupersededError
 from perf_dagster.engine.spill import Spill
 from perf_dagster.results.outcomes import Outcomes
 from perf_dagster.results.tables import FAILURE_SCHEMA, POSITION, beside
@@ -36,8 +37,18 @@ class SourceColumns:
         return np.searchsorted(self.starts, np.asarray(positions), "right") - 1
 
     def carried(self, number: int) -> pa.Table:
-        [carried] = self._contents.read([self._chunks[number]])
-        return carried
+        if not (found := self._contents.read([self._chunks[number]])):
+            raise SupersededError
+        return found[0]
+
+    def beside(self, chunks: Iterator[pa.Table], columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """`chunks` has our columns, by position, for each chunk of the source."""
+        for number, ours in enumerate(chunks):
+            if len(ours) or number == 0:  # even an empty table has columns
+                carried = self.carried(number)
+                yield beside(
+                    carried if columns is None else carried.select(columns), self.starts[number], ours
+                )
 
     def inputs_at(self, positions: pa.ChunkedArray) -> pa.Table:
         """The keys and input excerpts of a few rows, in the order asked for."""
@@ -98,11 +109,7 @@ class Tables:
             yield pa.concat_tables(spill.group(number) or [schema.empty_table()])
 
     def _beside_source(self, chunks: Iterator[pa.Table], columns: list[str] | None) -> Iterator[pa.Table]:
-        for number, ours in enumerate(chunks):
-            if len(ours) or number == 0:  # even an empty table has columns
-                carried = self.source.carried(number)
-                carried = carried if columns is None else carried.select(columns)
-                table = beside(carried, self.source.starts[number], ours)
-                for name, value in self._constants.items():
-                    table = table.append_column(name, pa.repeat(value, len(table)))
-                yield table
+        for table in self.source.beside(chunks, columns):
+            for name, value in self._constants.items():
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            yield table
