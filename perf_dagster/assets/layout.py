@@ -26,7 +26,7 @@ PLACEHOLDER = "{partition}"
 SENDS_AT_GATE_TAG = "perf_dagster/send_at_gate"
 # On each buckets asset, so that a schedule can tell which other batches fit in its job.
 BUCKETS_TAG, BUCKET_COUNT_TAG = "perf_dagster/buckets", "perf_dagster/bucket_count"
-_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_FILE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
 
 
 @dataclass(frozen=True)

@@ -238,6 +238,12 @@ def test_json_that_is_not_rows_names_the_cause(content, message, save, any_piece
         Read(save(content, "a.json"))
 
 
+@pytest.mark.parametrize(("name", "content"), [("a.json", "[]"), ("a.jsonl", "")])
+def test_json_with_no_rows_is_an_empty_table(name, content, save):
+    read = Read(save(content, name), key="id", keep="note")
+    assert (read.keys, list(read.frame)) == ([], ["id", "note"])
+
+
 def test_json_types_come_from_the_whole_file(save, any_pieces):
     rows = [{"text": "a", "n": 1, "big": 2**53 + 1, "l": []}, {"text": "b", "n": 0.5, "big": 0.5, "l": ["x"]}]
     frame = Read(save("\n".join(map(json.dumps, rows)), "a.jsonl"), keep=True).frame

@@ -37,6 +37,8 @@ class JsonTable:
             first, rows = first or records[0], rows + len(records)
         if rows == 1 and file.format == ".json":
             self._check_is_row(first)
+        if not rows:  # JSON has no header, so a table with no rows cannot say what its columns are
+            self._survey([dict.fromkeys(options.named)])
         # "Text" on some lines and "text" on the others are one column, unless a line has both.
         columns: dict[str, list[str]] = {}
         for field in self._types:
