@@ -48,6 +48,8 @@ class BatchDefinition(CommonOptions, GenerationOptions):
             )
         if self.keeps_older_answers and self.key is None and callable(self.prompt):
             raise BatchError('on_change="keep" with a prompt function needs `key`, to find each row again.')
+        if self.corrections is not None and self.output.embeds:
+            raise BatchError("corrections are not for embeddings.")
         _ = self.all_checks  # so that a mistake shows where the batch is defined
 
     @cached_property

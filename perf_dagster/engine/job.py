@@ -100,7 +100,7 @@ class Job:
             return schemas
 
         report = Planner(self.bound, self.stored, self.plans, self.reader, options).plan(
-            source, self.id, checked_schemas
+            source, self.id, checked_schemas, load
         )
         if options.accept_shrink:
             self.plans.state.set(ACCEPTED_SHRINK, report.plan.digest)

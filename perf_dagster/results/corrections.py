@@ -2,19 +2,29 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from perf_dagster.inputs import RowSpec
 from perf_dagster.inputs.names import fold, listed
-from perf_dagster.records import BatchError, Problem
+from perf_dagster.records import BatchError, Outcome, Problem
 from perf_dagster.results.columns import cells_of
-from perf_dagster.results.extraction import decode_json
-from perf_dagster.results.outputs import ModelOutput, Output, explain
+from perf_dagster.results.extraction import decode_json, read_json
+from perf_dagster.results.outputs import INVALID, ModelOutput, Output, explain
 from perf_dagster.results.sheets import Sheet
+from perf_dagster.results.tables import DEFINITION, POSITION
 from perf_dagster.results.typed_values import TypedField, is_blank
 
+if TYPE_CHECKING:
+    from perf_dagster.results.outcomes import Outcomes
+
+COLUMN = "correction"  # of a plan's rows: the corrected values, as JSON
 MODEL_NAME = "correction"  # in the `_model` column
 INVALID_CORRECTION = "invalid correction"
 
@@ -40,7 +50,16 @@ class Corrector:
             cells = {**(answer or {}), **self._validated(correction, answer)}
         except Exception as error:  # the user's validators may raise anything
             return Problem(INVALID_CORRECTION, explain("The correction does not fit the output", error))
-        return cells if len(cells) == len(self._fields) else None
+        return cells if cells.keys() >= self._fields.keys() else None
+
+    def mend(self, correction: Correction, failure: Mapping[str, Any]) -> dict[str, Any] | Problem | None:
+        """For a failed row. An invalid reply may be at fault only in the fields that are corrected."""
+        if (reader := self._reader) is not None and failure["cause"] == INVALID:
+            with suppress(Exception):  # then the correction must do without it
+                rest = reader.without(read_json(failure["raw_reply"], lambda _, found: found), correction)
+                columns = {name: field.column for name, field in self._fields.items()}
+                return cells_of(columns, reader.read_by_name(rest | correction))
+        return self.apply(correction, None)
 
     def _validated(self, correction: Correction, answer: Mapping[str, Any] | None) -> dict[str, Any]:
         """The cells that the correction changes."""
@@ -59,6 +78,39 @@ class Corrector:
 
     def _as_json(self, name: str, cell: Any) -> Any:
         return decode_json(cell) if cell is not None and self._fields[name].column.is_json else cell
+
+
+def with_corrections(outcomes: "Outcomes", rows: pa.Table, corrector: Corrector) -> "Outcomes":
+    """The outcomes of some plan rows, with their corrections laid over them. A pending row stays pending."""
+    marked = rows.select(["position", "key", COLUMN]).filter(rows[COLUMN].is_valid())
+    by_position = {row["position"]: row for row in marked.to_pylist()}
+    good: list[dict[str, Any]] = []
+    bad: list[dict[str, Any]] = []
+    untouched = []
+    for table in (outcomes.answers, outcomes.failures):
+        is_marked = pc.is_in(table[POSITION.name], marked["position"])
+        untouched.append(table.filter(pc.invert(is_marked)))
+        for row in table.filter(is_marked).to_pylist():
+            correction = msgspec.json.decode(by_position[row[POSITION.name]][COLUMN])
+            has_answer = table is outcomes.answers
+            cells = corrector.apply(correction, row) if has_answer else corrector.mend(correction, row)
+            if cells is None:
+                bad.append(row)
+            elif isinstance(cells, Problem):
+                failure = {"outcome": Outcome.PERMANENT.value, "cause": cells.cause, "message": cells.message}
+                bad.append({POSITION.name: row[POSITION.name], "attempts": 0, **failure})
+            else:
+                usage = row if has_answer else {"_cost_usd": 0.0, DEFINITION.name: MODEL_NAME}
+                good.append({**usage, **cells, POSITION.name: row[POSITION.name], "_model": MODEL_NAME})
+
+    ended = {by_position[row[POSITION.name]]["key"]: Outcome.OK for row in good}
+    ended |= {by_position[row[POSITION.name]]["key"]: Outcome(row["outcome"]) for row in bad}
+    answers, failures = (
+        pa.concat_tables([table, pa.Table.from_pylist(more, table.schema)])
+        for table, more in zip(untouched, (good, bad), strict=True)
+    )
+    runs = [msgspec.structs.replace(run, outcome=ended.get(run.key, run.outcome)) for run in outcomes.runs]
+    return replace(outcomes, answers=answers, failures=failures, runs=runs)
 
 
 def read_corrections(

@@ -36,7 +36,7 @@ class _Fields:
     def __init__(self, model: type[BaseModel]) -> None:
         self._model = model
         fields = model.model_fields
-        self.by_spelling = {s: name for name in fields for s in _spellings(model, name, fields[name])}
+        self.by_spelling = {s: name for name in fields for s in spellings(model, name, fields[name])}
         self._by_letters = {
             _letters(s): name for s, name in (*zip(fields, fields, strict=True), *self.by_spelling.items())
         }
@@ -65,7 +65,7 @@ class _Fields:
             return False
 
 
-def _spellings(model: type[BaseModel], name: str, field: FieldInfo) -> Iterator[str]:
+def spellings(model: type[BaseModel], name: str, field: FieldInfo) -> Iterator[str]:
     alias = field.validation_alias
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias or name]
     yield from (str(choice.path[0]) if isinstance(choice, AliasPath) else choice for choice in choices)

@@ -1,6 +1,6 @@
 """Reads a reply with the user's output model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from perf_dagster.results.choices import choices_in, respell_choices
 from perf_dagster.results.columns import Schema
 from perf_dagster.results.core_schemas import CoreSchema
-from perf_dagster.results.defaults import Defaults
+from perf_dagster.results.defaults import Defaults, spellings
 from perf_dagster.results.extraction import encode_json
 
 MAX_RESPELLINGS = 8  # a union's tag must be mended before the choices inside it are looked at
@@ -19,6 +19,7 @@ MAX_RESPELLINGS = 8  # a union's tag must be mended before the choices inside it
 class ModelReader:
     def __init__(self, model: type[BaseModel], request_schema: Schema) -> None:
         core = CoreSchema(model)
+        self._model = model
         self._choices = set(choices_in(request_schema))
         self.decimal_names = core.decimal_names
         self._defaults = Defaults(core.models)
@@ -41,6 +42,14 @@ class ModelReader:
     def read_by_name(self, fields: dict[str, Any]) -> Any:
         """What the model dumps for values that are given under its fields' own names, not their aliases."""
         return self._dumped(self._parse_by_name(encode_json(fields)), fields)
+
+    def without(self, document: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+        """A reply's JSON less these fields, under whichever of their names."""
+        fields = self._model.model_fields
+        gone = {
+            each for name in names if name in fields for each in spellings(self._model, name, fields[name])
+        }
+        return {name: value for name, value in document.items() if name not in gone}
 
     def _dumped(self, answer: Any, document: Any) -> Any:
         if self._defaults.exist:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from perf_dagster.policy import ItemRun
 from perf_dagster.records import Outcome, Problem, Reply
+from perf_dagster.results.corrections import COLUMN, Corrector, with_corrections
 from perf_dagster.results.outputs import Output
 from perf_dagster.results.tables import DEFINITION, FAILURE_SCHEMA, POSITION, USAGE_FIELDS
 from perf_dagster.store.answers import Answers, Origin
@@ -60,6 +62,16 @@ class OutcomeReader:
 
     def read(self, rows: pa.Table) -> Outcomes:
         """`rows` is a piece of a plan's rows."""
+        outcomes = self._answered(rows)
+        if COLUMN in rows.column_names and rows[COLUMN].null_count < len(rows):
+            return with_corrections(outcomes, rows, self._corrector)
+        return outcomes
+
+    @cached_property
+    def _corrector(self) -> Corrector:
+        return Corrector(self._output)
+
+    def _answered(self, rows: pa.Table) -> Outcomes:
         ids, keys, positions, revisions = (rows[n].to_pylist() for n in ("id", "key", "position", "revision"))
         stored = self._answers.find(ids, "revision", "origin", "attempts", "cost_usd", "reply")
         judge = self._output.judge

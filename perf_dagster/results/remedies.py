@@ -1,6 +1,7 @@
 """What a user can do about each kind of failure."""
 
 from perf_dagster.records import Outcome
+from perf_dagster.results.corrections import INVALID_CORRECTION
 from perf_dagster.results.outputs import CUT_OFF, EMPTY, INVALID, REFUSED
 
 _BY_CAUSE = {
@@ -20,6 +21,8 @@ _BY_OUTCOME = {
 
 
 def remedy(outcome: str, cause: str) -> str:
+    if cause == INVALID_CORRECTION:
+        return "Correct these rows' other fields too, so that the output model takes the whole answer."
     if outcome == Outcome.QUARANTINED and cause in _BY_CAUSE:
         return _BY_CAUSE[cause]
     return _BY_OUTCOME[Outcome(outcome)]

@@ -22,6 +22,7 @@ class PartKind(StrEnum):
     SAMPLES = "samples"  # a few rows' ids, keys and prompts, to show how a later plan's differ
     ROWS = "rows"  # each row's key, position and answer id, for a range of shards
     REQUESTS = "requests"  # prompts to send, for one shard
+    INPUTS = "inputs"  # the whole inputs of a random sample of rows, by position, for `review`
     TRUTH = "truth"  # the right values of labelled rows, by position; the last such part counts
     FAILURES = "failures"  # the failures table, as the gate last made it
     ANSWERS = "answers"  # our columns of the published table, by position; one part for each carried part

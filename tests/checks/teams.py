@@ -30,7 +30,7 @@ class Notebook:
 
     def __init__(self, provider, store_url):
         provider.configure(respond=answer)
-        self.llm = OpenAIProvider(base_url=provider.base_url, prices=PRICES)
+        self.llm = OpenAIProvider(base_url=provider.base_url, prices=PRICES, poll_interval_s=0.05)
         self.store = BatchResource(store_url=store_url)
 
     def batch(self, **options):

@@ -68,6 +68,7 @@ def _metadata(report: PlanReport, job: Job) -> dict[str, Any]:
     rebuy = report.plan.summary.rebuy
     rare = {
         "kept": report.kept,
+        "corrected": report.corrected,
         "duplicates": report.duplicates,
         "unusable_rows": report.unusable,
         "to_buy_again": sum(rebuy.rows_by_bucket) if rebuy else 0,

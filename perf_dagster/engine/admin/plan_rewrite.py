@@ -86,7 +86,7 @@ class PlanRewrite:
                 return np.isin(np.arange(len(table)), self._positions)
             case PartKind.CARRIED | PartKind.EXCERPTS:
                 return np.isin(np.arange(start, start + len(table)), self._positions)
-            case PartKind.ANSWERS:
+            case PartKind.ANSWERS | PartKind.INPUTS:
                 return np.isin(table[POSITION.name].to_numpy(), self._positions)
             case PartKind.ROWS | PartKind.REQUESTS | PartKind.SAMPLES:
                 return pc.is_in(table["key"], self._keys).to_numpy()

@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.checks.check import LoadTable
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.packing.reuse import SingleAnswers
 from perf_dagster.engine.planning.changes import definition_diff, describe, keep_samples, last_description
+from perf_dagster.engine.planning.corrections import PlannedCorrections
 from perf_dagster.engine.planning.duplicates import GROUP_BYTES, GROUP_ROWS, Duplicates
 from perf_dagster.engine.planning.estimate import Estimate, Estimator
 from perf_dagster.engine.planning.keep import OlderAnswers, check_new_fields
@@ -29,7 +31,18 @@ from perf_dagster.store import StoredBatch, leases
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.plans import Plan, Plans, PlanSummary
 
-ROW_COLUMNS = ["id", "revision", "bucket", "key", "position", "cause", "message", "inputs", "older_id"]
+ROW_COLUMNS = [
+    "id",
+    "revision",
+    "bucket",
+    "key",
+    "position",
+    "cause",
+    "message",
+    "inputs",
+    "older_id",
+    "correction",
+]
 EXAMPLES = 5
 
 
@@ -42,6 +55,7 @@ class PlanReport:
     to_send: int
     duplicates: int
     unusable: int
+    corrected: int
     why: Counter[Why]
     estimate: Estimate
     example_request: str | None
@@ -75,12 +89,16 @@ class Planner:
         self._rebuy = RebuyCounter(stored, plans, bound.definition_hash, bound.definition.buckets)
         self._example: str | None = None
 
-    def plan(self, source: object, job: str, schemas_for: Callable[[pa.Schema], Schemas]) -> PlanReport:
+    def plan(
+        self, source: object, job: str, schemas_for: Callable[[pa.Schema], Schemas], load: LoadTable
+    ) -> PlanReport:
         """`schemas_for` gives the two tables' schemas for the carried columns, or refuses them."""
         self._check_definition()
         for earlier in self._plans.all():
             self._plans.contents(earlier).copy_to_duplicates()
         columns: list[str] = []
+        given = self._definition.corrections
+        corrections = None if given is None else PlannedCorrections(load(given), self._definition)
 
         with self._plans.draft() as draft, Spill() as by_shard:
             scan = scan_source(
@@ -89,7 +107,10 @@ class Planner:
                 draft,
                 by_shard,
                 lambda carried: columns.extend(schemas_for(carried).result.names),
+                corrections,
             )
+            if corrections and not self._plans.period:  # else a key may be another partition's
+                corrections.check_keys(self._stored.answers, self._plans.batch_state)
             requests = RequestWriter(draft)
             duplicates = Duplicates(
                 self._stored.answers, draft, self._resumption, packs=bool(self._definition.pack)
@@ -142,6 +163,7 @@ class Planner:
             to_send=max(0, requests.rows - self._resumption.in_flight),
             duplicates=duplicates.count,
             unusable=scan.unusable,
+            corrected=len(corrections.matched) if corrections else 0,
             why=self._resumption.why,
             estimate=estimate,
             example_request=self._example,

@@ -10,6 +10,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.planning.corrections import PlannedCorrections
+from perf_dagster.engine.planning.input_sample import InputSample
 from perf_dagster.engine.spill import Spill
 from perf_dagster.inputs import RowChunk, read_rows
 from perf_dagster.policy import bucket_of
@@ -49,18 +51,20 @@ def scan_source(
     draft: PlanContents,
     by_shard: Spill,
     on_columns: Callable[[pa.Schema], None],
+    corrections: PlannedCorrections | None = None,
 ) -> Scan:
     """`on_columns` gets the schema of the carried columns as soon as it is known."""
     definition = bound.definition
     scan = Scan(np.zeros(definition.buckets, np.int64))
     digest = hashlib.sha256(bound.definition_hash.encode())
     example: tuple[str, Problem] | None = None
-    for chunk in read_rows(source, definition.rows):
+    sample = InputSample()
+    for chunk in read_rows(source, definition.rows, None if definition.output.embeds else sample.offer):
         if not scan.rows:
             on_columns(chunk.carried.schema)
             digest.update(chunk.carried.schema.serialize())
         table = _identify(bound, chunk, scan.rows)
-        by_shard.add(table, id_bytes(table)[:, 0])
+        by_shard.add(corrections.mark(table) if corrections else table, id_bytes(table)[:, 0])
         draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
         draft.add(PartKind.EXCERPTS, [(range(SHARDS), chunk.excerpts)])
         digest.update(id_bytes(table).tobytes())
@@ -76,6 +80,9 @@ def scan_source(
             f"The prompt fails on every one of the {scan.rows:,} rows, so nothing was sent. "
             f"On row {key!r}: {problem.message}"
         )
+    draft.add(PartKind.INPUTS, [(range(SHARDS), sample.table())])
+    if corrections and corrections.matched:
+        digest.update(corrections.digest.digest())
     scan.digest = digest.hexdigest()[:32]
     return scan
 
