@@ -15,3 +15,5 @@ from .policy import RetryBudget as RetryBudget
 from .policy.checks import Accuracy as Accuracy
 from .policy.checks import Drift as Drift
 from .records import BatchError as BatchError
+from .warehouse import SqlQuery as SqlQuery
+from .warehouse import SqlTable as SqlTable

@@ -23,6 +23,7 @@ from perf_dagster.engine.options import CommonOptions, GenerationOptions, PlanOp
 from perf_dagster.inputs import is_path, resolve_path
 from perf_dagster.records import BatchError
 from perf_dagster.results.outputs import EmbeddingOutput, ModelOutput, TextOutput
+from perf_dagster.warehouse import SqlQuery
 
 if TYPE_CHECKING:
     from perf_dagster.engine.run import RunResult
@@ -118,6 +119,7 @@ SourceLike = (
     | Sequence[str]
     | PathLike[str]
     | UPath
+    | SqlQuery
     | Source
 )
 
@@ -174,7 +176,7 @@ def llm_batch(options: LLMOptions) -> LLMBatch:
 
     Args:
         name: Of the published asset. The others are `<name>_plan`, `<name>_buckets` and `<name>_failures`.
-        source: An asset or asset key, loaded by its IO manager; or the `Path` of a file, or a glob.
+        source: An asset or its key, loaded by its IO manager; a file's or a glob's `Path`; or a `SqlQuery`.
         key: The column or columns that identify a row.
         prompt: A template such as "Classify: {text}", or a function from a row to text or messages.
         model: The model to ask.
@@ -199,6 +201,15 @@ def _source(source: SourceLike, options: AssetOptions) -> Source:
             return source
         case str() | PathLike() | UPath() if is_path(source):
             return Source(path=resolve_path(source))
+        case SqlQuery():
+            return Source(query=source)
+        case LLMBatch() if table := source._layout.destination_table:
+            if source._options.partitions_def and options.partitions_def:
+                raise BatchError(
+                    f"To read one partition of {table.table}, give a SqlQuery that picks it, and the batch's "
+                    "key in deps."
+                )
+            return Source(source.key, query=table.as_query())
         case LLMBatch():
             return Source(source.key, source._layout.destination_file)
         case dg.AssetsDefinition() if len(source.keys) > 1:
@@ -215,6 +226,6 @@ def _source(source: SourceLike, options: AssetOptions) -> Source:
         case list() | tuple() if all(isinstance(part, str) for part in source):
             return Source(dg.AssetKey(source))
     raise BatchError(
-        f"source must be an asset, an asset key or a Path, not {type(source).__name__}. Return a table "
-        "that is in memory from an asset, or pass it to the batch's `run`."
+        f"source must be an asset, an asset key, a Path or a SqlQuery, not {type(source).__name__}. "
+        "Return a table that is in memory from an asset, or pass it to the batch's `run`."
     )

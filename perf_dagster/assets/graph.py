@@ -28,7 +28,7 @@ def _whole_table_policy(layout: Layout) -> dg.BackfillPolicy:
 
 def _plan(layout: Layout) -> dg.AssetsDefinition:
     source = layout.source
-    loads = source.path is None
+    loads = source.path is None and source.query is None
     inputs = {key: f"table_{number}" for number, key in enumerate(side_assets(layout.definition), 1)}
     if loads and source.key:
         inputs[source.key] = "source"
@@ -44,7 +44,7 @@ def _plan(layout: Layout) -> dg.AssetsDefinition:
     define: _Decorator = dg.asset(
         key=layout.plan_key,
         ins={name: dg.AssetIn(key) for key, name in inputs.items()},
-        deps=[source.key] if source.key and not loads else None,
+        deps=[*([source.key] if source.key and not loads else []), *(layout.deps or [])],
         description=(
             "Reads and checks the source, and works out which requests are still to be sent. It sends "
             "nothing, so materializing it alone is a dry run."
@@ -142,15 +142,19 @@ def _gate(layout: Layout) -> dg.AssetsDefinition:
     table = dg.AssetOut(
         key=layout.key,
         description=layout.description or f"The answers of {model}, published only if `{CHECK}` allows it.",
-        kinds={"llm", "parquet" if layout.destination else "pandas"},
+        kinds={"llm", "sql" if layout.destination_table else "parquet" if layout.destination else "pandas"},
         **({"dagster_type": dg.Nothing} if layout.destination else {"io_manager_key": layout.io_manager}),
         **options,
     )
     failures = dg.AssetOut(
         key=layout.failures_key,
         description="The rows that have no usable answer, and why. Written when the table is held, too.",
-        kinds={"pandas"},
-        io_manager_key=layout.io_manager,
+        kinds={"sql" if layout.destination_table else "pandas"},
+        **(
+            {"dagster_type": dg.Nothing}
+            if layout.destination_table
+            else {"io_manager_key": layout.io_manager}
+        ),
         **options,
     )
     check = dg.AssetCheckSpec(

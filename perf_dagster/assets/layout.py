@@ -18,6 +18,7 @@ from perf_dagster.engine.options import check_options
 from perf_dagster.inputs import Location, resolve_path, shown_path
 from perf_dagster.records import BatchError
 from perf_dagster.results.destination import refuse_overwriting_source
+from perf_dagster.warehouse import SqlQuery, SqlTable
 
 CHECK = "commit"
 BUCKET = "bucket"
@@ -31,9 +32,10 @@ _FILE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xl
 
 @dataclass(frozen=True)
 class Source:
-    key: dg.AssetKey | None = None  # with a path, the asset that writes it
+    key: dg.AssetKey | None = None  # with a path or a query, the asset that writes it
     path: Location | None = None
     joins_schedule: bool = True
+    query: SqlQuery | None = None
 
     @staticmethod
     def looks_like_a_file(text: str) -> bool:
@@ -50,6 +52,7 @@ class Layout(AssetOptions):
         check_options(self)
         if self.definition.partition_column is not None:
             _check_partition_column(self.partitions_def)
+        self._check_warehouse_options()
         if (file := self.destination_file) is None:
             return
         if file.suffix.lower() not in (".parquet", ".pq"):
@@ -62,9 +65,33 @@ class Layout(AssetOptions):
         if self.source.path is not None:
             refuse_overwriting_source(file, self.source.path)
 
+    def _check_warehouse_options(self) -> None:
+        definition, query, periods = self.definition, self.source.query, self.partitions_def
+        if definition.upserts and self.destination_table is None:
+            place = "a Parquet file" if self.destination else "an IO manager"
+            raise BatchError(f'write="upsert" needs destination=SqlTable(...): {place} can only be replaced.')
+        if self.destination_table and periods and not definition.partition_column:
+            raise BatchError(
+                'A SqlTable tells its partitions apart by a column. Set one, as in partition_column="day".'
+            )
+        if query is None:
+            return
+        if query.cursor and not definition.upserts:
+            raise BatchError('A cursor needs write="upsert", or the new rows would replace the whole table.')
+        if query.cursor and definition.window:
+            raise BatchError("window cannot be used with a cursor, which would not read the expired rows.")
+        if query.placeholders and periods is None:
+            raise BatchError(f"The query has {{{min(query.placeholders)}}}, which needs a partitions_def.")
+        if query.placeholders - {"partition"} and not isinstance(periods, dg.TimeWindowPartitionsDefinition):
+            raise BatchError("{partition_start} and {partition_end} need time partitions. Use {partition}.")
+
+    @property
+    def destination_table(self) -> SqlTable | None:
+        return self.destination if isinstance(self.destination, SqlTable) else None
+
     @cached_property
     def destination_file(self) -> Location | None:
-        return None if self.destination is None else resolve_path(self.destination)
+        return None if isinstance(self.destination, SqlTable | None) else resolve_path(self.destination)
 
     @property
     def io_manager(self) -> str:

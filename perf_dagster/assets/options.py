@@ -8,7 +8,8 @@ from typing import Any
 import dagster as dg
 from upath import UPath
 
-from perf_dagster.engine.options import NAME, Rule, option
+from perf_dagster.engine.options import LIST, NAME, Rule, option
+from perf_dagster.warehouse import SqlTable
 
 STORE_RESOURCE = "batch"
 
@@ -20,9 +21,10 @@ _PERIODS = Rule("a time-window, static or dynamic definition", lambda value: isi
 class AssetOptions:
     provider_key: str = option("llm", "The resource key of the provider.", NAME)
     store_key: str = option(STORE_RESOURCE, "The resource key of the BatchResource.", NAME)
-    destination: str | PathLike[str] | UPath | None = option(
-        None, "A Parquet file, in place of the IO manager."
+    destination: str | PathLike[str] | UPath | SqlTable | None = option(
+        None, "A Parquet file or a SqlTable, in place of the IO manager."
     )
+    deps: Sequence[Any] | None = option(None, "Other assets that the plan reads, as a query does.", LIST)
     partitions_def: Periods | None = option(None, "A plan, verdict and table for each partition.", _PERIODS)
     key_prefix: str | Sequence[str] | None = option(None, "For all four assets.")
     group_name: str | None = option(None, "For all four assets.")

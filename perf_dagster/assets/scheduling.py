@@ -58,7 +58,7 @@ def own_assets(layout: Layout) -> dg.AssetSelection:
 
 
 def _neighbours(layout: Layout) -> dg.AssetSelection:
-    """The source and what lies downstream, as far as they fit in the batch's job."""
+    """The source, `deps` and what lies downstream, as far as they fit in the batch's job."""
     any_buckets = _Selection.tag(BUCKETS_TAG, "")
     fits = _partitioned("none")
     passed_over: dg.AssetSelection
@@ -66,16 +66,19 @@ def _neighbours(layout: Layout) -> dg.AssetSelection:
         fits |= _Selection.tag(BUCKET_COUNT_TAG, str(layout.definition.buckets))
         passed_over = _Selection.assets()
     else:
-        kinds: dict[type, str] = {dg.StaticPartitionsDefinition: "static", dg.DynamicPartitionsDefinition: "dynamic"}
+        kinds: dict[type, str] = {
+            dg.StaticPartitionsDefinition: "static",
+            dg.DynamicPartitionsDefinition: "dynamic",
+        }
         fits |= _partitioned(kinds.get(type(layout.partitions_def), "time")) - any_buckets
         passed_over = any_buckets & _partitioned("multipartitions")
     downstream = _Selection.assets(layout.key, layout.failures_key).downstream()
     left_out = downstream - fits - passed_over
     # What follows them would be built on stale data, and a plan is of no use without its buckets.
     selection = (downstream & fits) - left_out.downstream() - (left_out & any_buckets).upstream(1)
-    if layout.source.key is None or not layout.source.joins_schedule:
-        return selection
     source = _Selection.assets(layout.plan_key).upstream(1, include_self=False).materializable() & fits
+    if layout.source.key is not None and not layout.source.joins_schedule:
+        source -= _Selection.assets(layout.source.key)
     # Another batch's table is made by that batch's own schedule.
     others_tables = any_buckets.downstream(1).required_multi_asset_neighbors()
     return selection | (source - others_tables).required_multi_asset_neighbors()

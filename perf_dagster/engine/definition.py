@@ -42,6 +42,8 @@ class BatchDefinition(CommonOptions, GenerationOptions):
             raise BatchError("answer_column is for a batch without `output`, whose fields name its columns.")
         if self.pack and (clash := {"stop", "stop_sequences", "response_format"} & set(self.params or ())):
             raise BatchError(f"pack has every reply written as JSON, so params cannot set {min(clash)!r}.")
+        if self.upserts and self.key is None:
+            raise BatchError('write="upsert" needs `key`, to find each row in the table.')
         if self.keeps_older_answers and self.output.embeds:
             raise BatchError(
                 'on_change="keep" is not for embeddings: two models\' vectors cannot be compared.'
@@ -68,6 +70,10 @@ class BatchDefinition(CommonOptions, GenerationOptions):
     def keeps_older_answers(self) -> bool:
         return self.on_change == "keep"
 
+    @property
+    def upserts(self) -> bool:
+        return self.write == "upsert"
+
     @cached_property
     def schema(self) -> dict[str, Any] | None:
         schema = self.output.request_schema
@@ -82,6 +88,7 @@ class BatchDefinition(CommonOptions, GenerationOptions):
         later = ["keep"] if self.keeps_older_answers else []
         later += [f"answer in {self.answer_column}"] if self.answer_column else []
         later += ["pack"] if self.pack else []
+        later += ["upsert"] * self.upserts
         return short_hash([self.rows.identity, request, shape, *later])
 
 

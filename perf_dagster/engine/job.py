@@ -25,11 +25,13 @@ from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.packing.sample import PackSample
 from perf_dagster.engine.planning.changes import DESCRIPTION
 from perf_dagster.engine.planning.columns import check_columns, remember_columns
+from perf_dagster.engine.planning.increment import open_increment
 from perf_dagster.engine.planning.planner import Planner, PlanReport
 from perf_dagster.engine.planning.rebuy import check_rebuy
 from perf_dagster.engine.published import LAST_PERIOD, PUBLISHED_AT, ROW_COUNT, PublishedRows
 from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
 from perf_dagster.engine.sink import Event, Sink
+from perf_dagster.engine.upserts import UpsertRecord
 from perf_dagster.policy import plan_shards, summarize_run
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import Schemas, table_schemas
@@ -99,9 +101,9 @@ class Job:
                 check_columns(self.plans.batch_state, schemas, sink.fixed_columns, options.accept_new_columns)
             return schemas
 
-        report = Planner(self.bound, self.stored, self.plans, self.reader, options).plan(
-            source, self.id, checked_schemas, load
-        )
+        with open_increment(source, self.bound, self.plans, self.partition, options, sink) as (rows, upsert):
+            planner = Planner(self.bound, self.stored, self.plans, self.reader, options)
+            report = planner.plan(rows, upsert, self.id, checked_schemas, load)
         if options.accept_shrink:
             self.plans.state.set(ACCEPTED_SHRINK, report.plan.digest)
         return replace(report, of_checks=self.checks.plan(report, options, load))
@@ -150,8 +152,7 @@ class Job:
             census = Census(definition.output)
             summary = summarize_run(read_outcomes(contents, self.reader, published, tables, census))
             may_shrink = self.plans.state.get(ACCEPTED_SHRINK) == plan.digest
-            rows_before = 0 if may_shrink else published.count
-            decision = decide(plan, summary, census, definition.commit, rows_before=rows_before)
+            decision = decide(plan, summary, census, definition.commit, published, may_shrink=may_shrink)
             pending = plan.rows - summary.total
             checks = self.checks.judge(plan, tables, published, pending=pending)
             decision = with_checks(decision, checks, pending=pending)
@@ -168,6 +169,8 @@ class Job:
             plan, state = judgement.plan, self.plans.batch_state
             schemas = self._schemas(judgement.tables.source.carried(0).schema)
             check_columns(state, schemas, sink.fixed_columns)
+            upserts = UpsertRecord(self.plans, judgement, fence)
+            upserts.before_writing()
             yield from sink.write(judgement, fence)
             fence()
             remember_columns(state, "failures", schemas.failures, sink.fixed_columns)
@@ -176,7 +179,7 @@ class Job:
                 remember_columns(state, "result", schemas.result, sink.fixed_columns)
                 state.set(DESCRIPTION, plan.summary.description)
                 remember = {ROW_COUNT: judgement.verdict.ok, PUBLISHED_AT: self.store.db.clock()}
-                self.plans.publish(plan, remember)
+                self.plans.publish(plan, remember | upserts.after_writing())
                 state.set(LAST_PERIOD, self.partition.key)
         return judgement
 

@@ -100,6 +100,11 @@ class CommonOptions:
         "When most rows would be bought again: stop and ask, buy them, or keep their older answers.",
         one_of("ask", "rebuy", "keep"),
     )
+    write: Literal["replace", "upsert"] = option(
+        "replace",
+        "With upsert, a SqlTable keeps the rows that a run does not have.",
+        one_of("replace", "upsert"),
+    )
     batch_id: str | None = option(
         None, "The name that answers are stored under. Without it, the asset key.", NAME
     )
@@ -139,6 +144,9 @@ class PlanOptions:
     retry_quarantined: bool = option(False, "Buy new replies for the rows whose replies are unusable.", FLAG)
     redo: Sequence[Any] = option((), "Keys of rows to buy again.", LIST)
     refresh: int = option(0, 'With on_change="keep": renew this many of the oldest kept answers.', whole(0))
+    full_refresh: bool = option(
+        False, 'With write="upsert": read the whole source, and remove the rows that it lacks.', FLAG
+    )
     accept_rebuy: bool = option(False, "Go on although most rows are bought again.", FLAG)
     accept_shrink: bool = option(False, "Publish although the table loses most of its rows.", FLAG)
     accept_checks: Sequence[Any] = option((), "Names of checks that this plan may fail.", LIST)

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import beside
+from perf_dagster.store.answers import ID_BYTES, ROW_BYTES
 from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
@@ -16,14 +17,19 @@ LAST_PERIOD = "last_published_period"  # in the batch's state
 
 
 class PublishedRows:
+    """The rows of the published plan or, since an upsert's plan holds only some, of `Plans.upserted`."""
+
     def __init__(self, plans: Plans, plan: Plan | None) -> None:
         self.plan = plan
+        self.is_upserted = bool(plan and plan.published and plan.summary.upsert)
         self._plans = plans
 
     @property
     def count(self) -> int:
         if self.plan is None:
             return 0
+        if self.is_upserted:
+            return self._plans.upserted.count()
         count: int | None = self._plans.state.get(ROW_COUNT)
         return self.plan.rows if count is None else count
 
@@ -62,4 +68,21 @@ class PublishedRows:
 
     def rows_like(self, rows: pa.Table, shards: range) -> pa.Table | None:
         """Published plan rows, among them all that share a key with `rows`, which lie in these shards."""
+        if self.is_upserted:
+            return self._upserted_like(rows)
         return self.plan and self._plans.contents(self.plan).rows_in(shards)
+
+    def _upserted_like(self, rows: pa.Table) -> pa.Table:
+        keys = dict(
+            zip((id[:ROW_BYTES] for id in rows["id"].to_pylist()), rows["key"].to_pylist(), strict=True)
+        )
+        lines = self._plans.upserted.find(list(keys)).values()
+        return pa.table(
+            {
+                "id": pa.array([line.ids[:ID_BYTES] for line in lines], rows["id"].type),
+                "key": pa.array([keys[line.row_id] for line in lines], rows["key"].type),
+                "older_id": pa.array([line.older_id for line in lines], rows["id"].type),
+                "inputs": pa.array([line.inputs for line in lines], pa.binary()),
+                "failed": pa.array([line.failed_key is not None for line in lines], pa.bool_()),
+            }
+        )

@@ -6,7 +6,7 @@ from perf_dagster.inputs.chunks import RowChunk
 from perf_dagster.inputs.digests import same_inputs
 from perf_dagster.inputs.keys import canonical_key
 from perf_dagster.inputs.paths import Location, is_path, resolve_path, shown_path
-from perf_dagster.inputs.restored import for_parquet, to_frame
+from perf_dagster.inputs.restored import for_parquet, for_warehouse, to_frame
 from perf_dagster.inputs.rows import read_rows
 from perf_dagster.inputs.spec import RowSpec
 
@@ -21,6 +21,7 @@ __all__ = [
     "canonical_key",
     "carried_names",
     "for_parquet",
+    "for_warehouse",
     "is_path",
     "read_rows",
     "resolve_path",

@@ -35,6 +35,15 @@ def for_parquet(table: pa.Table) -> pa.Table:
     return table
 
 
+def for_warehouse(table: pa.Table) -> pa.Table:
+    """The carried columns as text where no one type holds them, and with no type where they are blank."""
+    for name, origin in origins_of(table.schema).items():
+        if (origin.blank or origin.tagged) and name in table.column_names:
+            column = pa.nulls(len(table)) if origin.blank else _texts(table[name], origin)
+            table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
 def _to_typed_series(column: pa.ChunkedArray, origin: Origin) -> Any:
     """Neither objects nor categories: a database would take their type from its first rows."""
     column = _texts(column, origin) if origin.tagged else column

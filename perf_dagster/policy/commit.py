@@ -6,6 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from perf_dagster.policy.arguments import check_proportion, whole_number
 from perf_dagster.records import BatchError, Outcome
@@ -122,6 +123,27 @@ def decide_new_failures(
         f"{failed:,} of the {new:,} rows since the last publish failed ({_percent(failed / new)}), more than "
         f"the {_percent(limit)} that max_new_failure_rate allows.",
     )
+
+
+def decide_upsert(summary: RunSummary, policy: CommitPolicy, still_failing: int) -> CommitDecision:
+    """For rows that are added to a published table. A night with none is no fault.
+
+    Failures that an earlier publish allowed do not count again, or they would hold every small night.
+    """
+    allowed = still_failing if policy.allow_partial and policy.max_failure_rate else 0
+    total = summary.total - allowed
+    if total:
+        decision = decide_commit(
+            replace(summary, total=total, failure_rate=(total - summary.ok) / total), policy
+        )
+    else:
+        decision = CommitDecision(CommitMode.ALL, "There are no new rows.")
+    if not allowed:
+        return decision
+    earlier = f"Rows that failed before and still do, which are not counted: {allowed:,}."
+    if decision.mode is CommitMode.ALL:
+        return CommitDecision(CommitMode.PARTIAL, f"No new row failed. {earlier}")
+    return CommitDecision(decision.mode, f"{decision.reason} {earlier}")
 
 
 def decide_shrink(

@@ -84,6 +84,7 @@ def _add_deployments(op: "Operations") -> None:
     _give_jobs_a_deployment(op)
     _move_columns_to_state(op)
     _add_spending_and_row_states(op)
+    _add_upserted_rows(op)
     _fill_spending(op)
 
 
@@ -164,6 +165,22 @@ def _add_spending_and_row_states(op: "Operations") -> None:
         *(sa.Column(name, sa.Text, primary_key=True) for name in ("holder", "day", "model")),
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in counts),
         sa.Column("cost_usd", sa.Double, nullable=False),
+    )
+
+
+def _add_upserted_rows(op: "Operations") -> None:
+    """Part of format 2."""
+    table = op.create_table(
+        PREFIX + "upserted",
+        sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("row_id", sa.LargeBinary, primary_key=True),
+        *(sa.Column(name, sa.LargeBinary, nullable=False) for name in ("ids", "inputs")),
+        *(sa.Column(name, sa.LargeBinary) for name in ("older_id", "failed_key")),
+    )
+    failed = sa.text("failed_key IS NOT NULL")
+    op.create_index(
+        f"{table.name}_failures", table.name, ["batch", "scope"], sqlite_where=failed, postgresql_where=failed
     )
 
 

@@ -16,6 +16,7 @@ from perf_dagster.store.leases import Lease, live_claims
 from perf_dagster.store.plan_contents import PlanContents
 from perf_dagster.store.schema import answers, jobs, plans, state
 from perf_dagster.store.state import State
+from perf_dagster.store.upserted import Upserted
 
 # A job that has not reached the gate may only be queued, so it keeps its plan this long after its last step.
 IDLE_JOB_S = 24 * 3600
@@ -41,6 +42,22 @@ class Rebuy(Struct, frozen=True):
     other_batch: str | None  # the name under which most of those were
 
 
+class Cursor(Struct, frozen=True):
+    """How far a query has been read. The value holds only for this query and context."""
+
+    context: str
+    query: str
+    value: str | None
+
+
+class Upsert(Struct, frozen=True):
+    """How a plan is published with write="upsert"."""
+
+    full_refresh: bool  # then the table loses the rows that the plan does not have
+    cursor: Cursor | None = None  # once it is published
+    from_cursor: bool = False  # the plan has only the rows from the last cursor on
+
+
 class PlanSummary(Struct, frozen=True):
     """What it takes to read a plan without the code that made it."""
 
@@ -52,6 +69,13 @@ class PlanSummary(Struct, frozen=True):
     description: dict[str, str] = {}  # of the definition, to show what a later one changes
     unusable_buckets: list[int] = []  # those with rows that have no prompt
     rebuy: Rebuy | None = None  # set if it is over half of the rows, and has not been accepted
+    upsert: Upsert | None = None
+
+    @property
+    def adds_rows(self) -> bool:
+        """Whether publishing the plan leaves the table's other rows in place."""
+        return self.upsert is not None and not self.upsert.full_refresh
+
     answer_column: str | None = None
 
 
@@ -91,6 +115,7 @@ class Plans:
         self.deployment = deployment
         self.state = State(db, batch, deployment, period)
         self.batch_state = State(db, batch, deployment, "")
+        self.upserted = Upserted(db, batch, deployment, period)
         self._db = db
         self._batch = batch
         self._owner = {"batch": batch, "period": period, "deployment": deployment}
@@ -261,9 +286,10 @@ class Plans:
 
     def publish(self, plan: Plan, remember: Mapping[str, Any]) -> None:
         """Mark the plan as the published one and, in the same transaction, save these values in `state`."""
-        if (replaced := self.published()) and replaced.id != plan.id:
+        replaced = self.published()
+        if replaced and replaced.id != plan.id and not (replaced.summary.upsert or plan.summary.upsert):
             for ids in self.contents(replaced).ids_missing_from(self.contents(plan)):
-                self._mark_last_published(ids)
+                self.mark_last_published(ids)
 
         def publish(connection: sa.Connection) -> None:
             connection.execute(plans.update().where(self._plans).values(published=plans.c.id == plan.id))
@@ -271,7 +297,7 @@ class Plans:
 
         self._db.write(publish, lock=self._lock)
 
-    def _mark_last_published(self, ids: list[bytes]) -> None:
+    def mark_last_published(self, ids: list[bytes]) -> None:
         mark = answers.update().where(answers.c.batch == self._batch).values(published_at=self._db.now)
         if ids:
             self._db.execute(*(mark.where(answers.c.id.in_(piece)) for piece in pieces(ids)))

@@ -221,3 +221,22 @@ submissions = _table(
     sa.Column("rows", sa.LargeBinary, nullable=False),
     sa.Column("period", sa.Text),  # null if format 1 submitted it
 )
+
+# A line for each row of a table that is upserted. `scope` stands for a deployment and a period.
+upserted = _table(
+    "upserted",
+    sa.Column("batch", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("row_id", sa.LargeBinary, primary_key=True),
+    sa.Column("ids", sa.LargeBinary, nullable=False),
+    sa.Column("older_id", sa.LargeBinary),
+    sa.Column("inputs", sa.LargeBinary, nullable=False),
+    sa.Column("failed_key", sa.LargeBinary),
+)
+_failed = upserted.c.failed_key.is_not(None)
+sa.Index(
+    PREFIX + "upserted_failures",
+    *upserted.c["batch", "scope"],
+    sqlite_where=_failed,
+    postgresql_where=_failed,
+)

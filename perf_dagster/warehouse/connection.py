@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, count
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.types import UserDefinedType
+
+from perf_dagster.records import BatchError
 
 LOCK_TIMEOUT_S = 300
 Statement = sa.ClauseElement | str
@@ -22,6 +25,12 @@ class ColumnInfo(NamedTuple):
     has_default: bool
 
 
+class Staged(NamedTuple):
+    table: sa.TableClause
+    types: dict[str, str]  # that each column should have in a table of its own
+    blank: set[str]  # the columns with no values, which fit any type
+
+
 class CatalogType(UserDefinedType[Any]):
     """A type by the name that the database gave it."""
 
@@ -34,13 +43,19 @@ class CatalogType(UserDefinedType[Any]):
         return self.name
 
 
+@cache
+def dialect() -> sa.Dialect:
+    """PostgreSQL's, which DuckDB follows."""
+    return sa.make_url("postgresql+psycopg://").get_dialect()(paramstyle="named")  # type: ignore[call-arg]
+
+
+def quote(name: str) -> str:
+    return dialect().identifier_preparer.quote_identifier(name)
+
+
 def quoted(name: str) -> sa.quoted_name:
     """Always, since the databases reserve different words."""
     return sa.quoted_name(name, quote=True)
-
-
-def columns_named(names: Iterable[str]) -> list[sa.ColumnClause[Any]]:
-    return [sa.column(quoted(name)) for name in names]
 
 
 class Connection(ABC):
@@ -50,25 +65,36 @@ class Connection(ABC):
     max_name_bytes: float = float("inf")
 
     def __init__(self) -> None:
-        from sqlalchemy.dialects import postgresql
-
-        self.dialect = postgresql.dialect(paramstyle="named")  # type: ignore[no-untyped-call]  # DuckDB's too
         self._numbers = count()
 
     def sql(self, statement: Statement) -> str:
-        return statement if isinstance(statement, str) else str(statement.compile(dialect=self.dialect))
+        return statement if isinstance(statement, str) else str(statement.compile(dialect=dialect()))
 
     def bind(self, value: str | Sequence[str], type: str) -> sa.ColumnElement[Any]:
         """Send a value as a bound parameter, and give the expression that later statements read it by."""
         return sa.cast(self._set_variable(f"value_{next(self._numbers)}", value), CatalogType(type))
 
-    def stage(self, chunks: Iterable[pa.Table]) -> tuple[sa.TableClause, dict[str, str]]:
-        """Copy the rows to a temporary table. Returns it, and the type for each column."""
+    def stage(self, chunks: Iterable[pa.Table]) -> Staged:
+        """Copy the rows to a temporary table."""
         chunks = iter(chunks)
         first = next(chunks)
-        name, names = f"perf_dagster_staged_{next(self._numbers)}", first.column_names
-        types = self._load(name, (chunk.replace_schema_metadata() for chunk in chain([first], chunks)))
-        return sa.table(name, *columns_named(names)), dict(zip(names, types, strict=True))
+        self.check_names(first.column_names)
+        blank = {field.name for field in first.schema if pa.types.is_null(field.type)}
+        schema = pa.schema(
+            [(field.name, pa.string() if field.name in blank else field.type) for field in first.schema]
+        )
+        name = f"perf_dagster_staged_{next(self._numbers)}"
+        types = self._load(name, (chunk.cast(schema) for chunk in chain([first], chunks)))
+        table = sa.table(name, *(sa.column(quoted(column)) for column in schema.names))
+        return Staged(table, dict(zip(schema.names, types, strict=True)), blank)
+
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if len(name.encode()) > self.max_name_bytes:
+                raise BatchError(
+                    f"The name {name!r} is longer than the {self.max_name_bytes} bytes that the database "
+                    "allows. Shorten it."
+                )
 
     def value(self, statement: Statement, *parameters: object) -> Any:
         return self.rows(statement, *parameters)[0][0]

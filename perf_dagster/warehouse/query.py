@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from perf_dagster.records import BatchError
 from perf_dagster.warehouse.connecting import check_url, connect, name_of
-from perf_dagster.warehouse.connection import CatalogType, Connection, columns_named
+from perf_dagster.warehouse.connection import CatalogType, Connection, quoted
 
 _PLACEHOLDER = re.compile(r"('?)\{(partition|partition_start|partition_end)\}\1")
 _TIME = re.compile(r"(timestamp|date)[^[]*", re.IGNORECASE)
@@ -114,7 +114,7 @@ class _CursorQuery:
         self._connection = connection
         self._types = types
         self._prefix = f"WITH perf_dagster_query AS NOT MATERIALIZED ({query}) "
-        self._table = sa.table("perf_dagster_query", *columns_named(types))
+        self._table = sa.table("perf_dagster_query", *(sa.column(quoted(name)) for name in types))
         self._cursor = self._column(cursor)
         self._type = types[self._cursor.name]
         self._is_time = bool(_TIME.fullmatch(self._type))

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from perf_dagster.warehouse.connection import CatalogType, Connection, quoted
+from perf_dagster.warehouse.connection import CatalogType, Connection, quote, quoted
 
 Partition = tuple[str, str]  # a column, and this partition's value in it
 
@@ -23,7 +23,6 @@ class Target:
         self._partition = partition
         # DuckDB cannot tell a schema from a file of the same name, so the database is named too.
         path = (connection.value("SELECT CAST(current_database() AS text)"), schema)
-        quote = connection.dialect.identifier_preparer.quote_identifier
         self._schema = sa.quoted_name(".".join(map(quote, path)), quote=False)
 
     @property
@@ -36,6 +35,14 @@ class Target:
             return False
         table = self.table
         return bool(self._connection.value(sa.select(self._within(table, sa.select(table)).exists())))
+
+    def has_values(self, column: str) -> bool:
+        return bool(self._connection.value(sa.select(sa.exists().where(self.table.c[column].is_not(None)))))
+
+    def retype(self, column: str, type: str) -> None:
+        """For a column with no values."""
+        self._alter(f"ALTER {quote(column)} TYPE {type} USING NULL")
+        self.types[column] = type
 
     def read(self) -> pa.RecordBatchReader:
         table = self.table
@@ -55,17 +62,8 @@ class Target:
         if not self.existing:
             connection.execute(sa.schema.CreateTable(table))
             return
-        name = connection.dialect.identifier_preparer.format_table(table)
         for column in added:
-            connection.execute(
-                f"ALTER TABLE {name} ADD {connection.sql(sa.schema.CreateColumn(table.c[column]))}"
-            )
-
-    def index(self, keys: Sequence[str]) -> None:
-        if self._connection.needs_index(*self._place):
-            key = sa.PrimaryKeyConstraint(*keys, *(self._partition or ())[:1])
-            self.table.append_constraint(key)
-            self._connection.execute(sa.schema.AddConstraint(key))
+            self._alter(f"ADD {connection.sql(sa.schema.CreateColumn(table.c[column]))}")
 
     def clear(self) -> None:
         table = self.table
@@ -74,6 +72,11 @@ class Target:
     def delete(self, staged: sa.TableClause, keys: Sequence[str]) -> None:
         table = self.table
         self._connection.execute(self._within(table, table.delete().where(*self._same(table, staged, keys))))
+
+    def delete_others(self, staged: sa.TableClause, keys: Sequence[str]) -> None:
+        table = self.table
+        is_staged = sa.select(sa.null()).where(*self._same(table, staged, keys)).exists()
+        self._connection.execute(self._within(table, table.delete().where(~is_staged)))
 
     def insert(self, staged: sa.TableClause, unless_present: Sequence[str] = ()) -> None:
         table = self.table
@@ -85,13 +88,21 @@ class Target:
 
     def upsert(self, staged: sa.TableClause, keys: Sequence[str]) -> None:
         """Rows are updated where they are, so the user's own columns and foreign keys are left alone."""
-        if not self.existing:
-            return self.insert(staged)
-        table = self.table
-        changes = {name: value for name, value in self._values(table, staged).items() if name not in keys}
-        update = table.update().where(*self._same(table, staged, keys)).values(changes)
-        self._connection.execute(self._within(table, update))
-        return self.insert(staged, unless_present=keys)
+        if self.existing:
+            table = self.table
+            changes = {name: value for name, value in self._values(table, staged).items() if name not in keys}
+            update = table.update().where(*self._same(table, staged, keys)).values(changes)
+            self._connection.execute(self._within(table, update))
+        self.insert(staged, unless_present=keys if self.existing else ())
+        if self._connection.needs_index(
+            *self._place
+        ):  # last, since an index is quicker to build than to fill
+            key = sa.PrimaryKeyConstraint(*keys, *(self._partition or ())[:1])
+            self.table.append_constraint(key)
+            self._connection.execute(sa.schema.AddConstraint(key))
+
+    def _alter(self, change: str) -> None:
+        self._connection.execute(f"ALTER TABLE {self._schema}.{quote(self._place[1])} {change}")
 
     def _values(self, table: sa.Table, staged: sa.TableClause) -> dict[str, sa.ColumnElement[Any]]:
         return {name: sa.cast(column, table.c[name].type) for name, column in staged.c.items()}

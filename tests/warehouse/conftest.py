@@ -1,6 +1,7 @@
 import pytest
 
 from tests.warehouse.databases import Warehouse
+from tests.warehouse.nights import Nights
 
 
 @pytest.fixture(params=["postgres", "duckdb"])
@@ -10,3 +11,10 @@ def warehouse(request, tmp_path):
         warehouse.connect().close()
         return warehouse
     return Warehouse(request.getfixturevalue("postgres_url"))
+
+
+@pytest.fixture
+def nights(provider, warehouse, request):
+    """Each kind of store goes with one kind of warehouse."""
+    store_url = warehouse.url if warehouse.is_postgres else request.getfixturevalue("sqlite_url")
+    return Nights(provider, store_url, warehouse)

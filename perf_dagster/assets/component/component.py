@@ -13,13 +13,24 @@ from perf_dagster.assets.component.output import OutputFields, output_model
 from perf_dagster.assets.component.resources import ProviderAttributes, StoreAttributes
 from perf_dagster.assets.component.scaffold import LLMBatchScaffolder
 from perf_dagster.assets.component.timing import PartitionsAttributes, ScheduleAttributes
+from perf_dagster.assets.component.warehouse import QueryAttributes, TableAttributes
 from perf_dagster.assets.layout import Source, asset_key
 from perf_dagster.assets.options import AssetOptions
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.engine.options import CommonOptions, GenerationOptions
 from perf_dagster.records import BatchError
 
-_BUILT_HERE = ("name", "source", "source_file", "output_description", "provider", "store", "schedule")
+_BUILT_HERE = (
+    "name",
+    "source",
+    "source_file",
+    "source_query",
+    "destination_table",
+    "output_description",
+    "provider",
+    "store",
+    "schedule",
+)
 _NOT_FOR_EMBEDDINGS = ("output", *GenerationOptions.__annotations__)
 
 
@@ -42,6 +53,9 @@ class _Component(dg.Component, dg.Model, dg.Resolvable):
     source: str | None = Field(default=None, description="The key of the asset to read.")
     source_file: FilePath = Field(default=None, description="A file or glob to read, relative to this file.")
     destination: FilePath = Field(default=None, description="A Parquet file to write, relative to this file.")
+    source_query: QueryAttributes | None = Field(default=None, description="A query to read.")
+    destination_table: TableAttributes | None = Field(default=None, description="A SQL table to write.")
+    deps: list[str] | None = Field(default=None, description="The keys of other assets that the plan reads.")
     prompt: Verbatim = Field(default=None, description="A template such as 'Classify: {text}'.")
     text: Verbatim = Field(default=None, description="In place of prompt, the template of the text to embed.")
     output: Annotated[
@@ -60,6 +74,12 @@ class _Component(dg.Component, dg.Model, dg.Resolvable):
         options = given(self, leave_out=_BUILT_HERE)
         if self.output is not None:
             options["output"] = output_model(self.output, self.output_description)
+        if self.deps is not None:
+            options["deps"] = list(map(dg.AssetKey.from_user_string, self.deps))
+        if self.destination_table is not None:
+            if self.destination is not None:
+                raise BatchError("Give destination or destination_table, not both.")
+            options["destination"] = self.destination_table.build()
         for name, attributes in (("provider", self.provider), ("store", self.store)):
             if attributes is not None and f"{name}_key" in options:
                 raise BatchError(f"Give {name} or {name}_key, not both.")
@@ -77,11 +97,14 @@ class _Component(dg.Component, dg.Model, dg.Resolvable):
         return dg.Definitions(assets=batch.assets, jobs=[batch.job], schedules=schedules, resources=resources)
 
     def _batch(self, options: Mapping[str, Any]) -> LLMBatch:
-        if self.source is None and self.source_file is None:
-            raise BatchError("Give source, an asset's key, or source_file.")
+        if self.source is None and self.source_file is None and self.source_query is None:
+            raise BatchError("Give source, an asset's key, or source_file or source_query.")
+        if self.source_file is not None and self.source_query is not None:
+            raise BatchError("Give source_file or source_query, not both.")
         if self.source_file is None and Source.looks_like_a_file(str(self.source)):
             raise BatchError(f"source is an asset's key. For a file, write source_file: {self.source}")
-        source = Source(dg.AssetKey.from_user_string(self.source) if self.source else None, self.source_file)
+        key = dg.AssetKey.from_user_string(self.source) if self.source else None
+        source = Source(key, self.source_file, query=self.source_query.build() if self.source_query else None)
         if (self.prompt is None) == (self.text is None):
             raise BatchError("Give exactly one of prompt, for answers, and text, for embeddings.")
         if self.prompt is not None:

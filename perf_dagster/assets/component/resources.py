@@ -13,7 +13,7 @@ from perf_dagster.assets.resource import BatchResource
 from perf_dagster.records import BatchError
 
 # Not templated: "{{ env.KEY }}" would put the secret itself where Dagster records its name.
-_NAMES_A_VARIABLE = dg.Resolver.passthrough(description="The name of an environment variable.")
+NAMES_A_VARIABLE = dg.Resolver.passthrough(description="The name of an environment variable.")
 
 
 _PROVIDERS: dict[str, type[Provider]] = {
@@ -28,10 +28,10 @@ class _ProviderSecrets(dg.Model, dg.Resolvable):
     """The attributes of `provider` that differ from the options in Python."""
 
     type: Literal["openai", "anthropic", "bedrock", "vertex"]
-    base_url_env: Annotated[str | None, _NAMES_A_VARIABLE] = None
-    api_key_env: Annotated[str | None, _NAMES_A_VARIABLE] = None
+    base_url_env: Annotated[str | None, NAMES_A_VARIABLE] = None
+    api_key_env: Annotated[str | None, NAMES_A_VARIABLE] = None
     headers: Annotated[dict[str, str] | None, dg.Resolver.passthrough("Headers that are not secret.")] = None
-    headers_env: Annotated[dict[str, str] | None, _NAMES_A_VARIABLE] = None
+    headers_env: Annotated[dict[str, str] | None, NAMES_A_VARIABLE] = None
 
     def resource(self) -> Provider:
         kind = _PROVIDERS[self.type]
@@ -44,7 +44,7 @@ class _ProviderSecrets(dg.Model, dg.Resolvable):
             for name, variable in (self.headers_env or {}).items()
         }
         options |= {
-            "base_url": _url("provider.base_url", options.get("base_url"), self.base_url_env),
+            "base_url": url_of("provider.base_url", options.get("base_url"), self.base_url_env),
             "api_key": _variable("provider.api_key_env", self.api_key_env),
             "headers": {**(self.headers or {}), **secret_headers} or None,
         }
@@ -84,16 +84,16 @@ class StoreAttributes(dg.Model, dg.Resolvable):
     """Where answers are kept: sqlite:///path, or postgresql://..."""
 
     url: str | None = None
-    url_env: Annotated[str | None, _NAMES_A_VARIABLE] = None
+    url_env: Annotated[str | None, NAMES_A_VARIABLE] = None
 
     def resource(self) -> BatchResource:
-        url = _url("store.url", self.url, self.url_env)
+        url = url_of("store.url", self.url, self.url_env)
         if not url:
             raise BatchError("store needs url or url_env. Leave store out for the default SQLite file.")
         return BatchResource(store_url=url)
 
 
-def _url(option: str, written: str | None, variable: str | None) -> str | None:
+def url_of(option: str, written: str | None, variable: str | None) -> str | None:
     if written is None:
         return _variable(f"{option}_env", variable)
     if variable is not None:

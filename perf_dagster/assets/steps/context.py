@@ -58,10 +58,9 @@ def _loggable(error: BatchError, layout: Layout) -> str:
 def _partition(layout: Layout, period: str) -> Partition:
     if not isinstance(layout.partitions_def, dg.TimeWindowPartitionsDefinition):
         return Partition(period)
+    window = layout.partitions_def.time_window_for_partition_key(period)
     # Without a zone, as database IO managers write the window's bounds when they delete.
-    return Partition(
-        period, layout.partitions_def.time_window_for_partition_key(period).start.replace(tzinfo=None)
-    )
+    return Partition(period, window.start.replace(tzinfo=None), (window.start, window.end))
 
 
 def _job_id(context: dg.AssetExecutionContext) -> str:

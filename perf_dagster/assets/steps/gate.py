@@ -9,7 +9,7 @@ from perf_dagster.assets.layout import CHECK, SENDS_AT_GATE_TAG, Layout
 from perf_dagster.assets.steps.buckets import log_buckets, send
 from perf_dagster.assets.steps.checks import check_results
 from perf_dagster.assets.steps.context import open_job, period_of
-from perf_dagster.assets.steps.sink import AssetSink
+from perf_dagster.assets.steps.sink import sink_for
 from perf_dagster.engine.errors import UnusablePlanError
 from perf_dagster.policy import CommitMode
 from perf_dagster.results.amounts import dollars
@@ -22,7 +22,7 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
             buckets = range(layout.definition.buckets)
             send(context, layout, job, buckets)
             log_buckets(context, layout, job, buckets)
-        sink = AssetSink(context, layout, period)
+        sink = sink_for(context, layout, job)
         checks = {}
         try:
             judgement = yield from job.publish(sink)

@@ -9,7 +9,7 @@ from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout, path_of_period
 from perf_dagster.assets.side_tables import table_loader
 from perf_dagster.assets.steps.context import open_job, period_of
-from perf_dagster.assets.steps.sink import AssetSink
+from perf_dagster.assets.steps.sink import sink_for
 from perf_dagster.engine.errors import GuardError
 from perf_dagster.engine.job import Job
 from perf_dagster.engine.options import PlanOptions
@@ -27,14 +27,11 @@ def run_plan(
     period = period_of(context, layout)
     with open_job(context, layout, period) as job:
         options = PlanOptions(**context.op_execution_context.op_config)
-        source = (
-            loaded[layout.source.key]
-            if layout.source.path is None
-            else path_of_period(layout.source.path, period)
-        )
+        path, query = layout.source.path, layout.source.query
+        source = path_of_period(path, period) if path else query or loaded[layout.source.key]
         if not options.accept_new_store:
             _check_store(context, layout, job)
-        report = job.plan(source, options, AssetSink(context, layout, period), table_loader(loaded, period))
+        report = job.plan(source, options, sink_for(context, layout, job), table_loader(loaded, period))
         context.log.info(_summary(report))
         for name, first in report.of_checks.items():
             context.log.info(f"Asked first, for the check {name}: {_summary(first)}")
@@ -91,6 +88,8 @@ def _metadata(report: PlanReport, job: Job) -> dict[str, Any]:
         "store_id": job.store.id,
         "deployment": job.plans.deployment or "temporary",
     }
+    if (upsert := report.plan.summary.upsert) and upsert.cursor:
+        metadata["read"] = "from the cursor" if upsert.from_cursor else "the whole source"
     if report.definition_diff:
         metadata["definition_diff"] = dg.MetadataValue.md(markdown.block(report.definition_diff, "diff"))
     if report.example_request is not None and job.definition.previews:

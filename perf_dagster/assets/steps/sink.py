@@ -1,4 +1,4 @@
-"""Hands a job's tables to Dagster: as DataFrames for the IO manager, or as a file at `destination`."""
+"""Hands a job's tables to Dagster: as DataFrames for the IO manager, or as written at `destination`."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -9,12 +9,16 @@ import dagster as dg
 from perf_dagster.assets.layout import Layout, path_of_period
 from perf_dagster.assets.steps.previews import Previews
 from perf_dagster.engine.errors import GuardError
+from perf_dagster.engine.job import Job
 from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.engine.sink import Sink
+from perf_dagster.engine.table_sink import TableSink
 from perf_dagster.inputs import shown_path
 from perf_dagster.results.destination import check_writable, refuse_overwriting_source
 from perf_dagster.results.parquet import write_parquet
 from perf_dagster.results.tables import Schemas, as_frame
+from perf_dagster.warehouse import SqlTable
+from perf_dagster.warehouse.publish import FAILURES_SUFFIX
 
 
 class AssetSink(Sink[dg.Output[Any]]):
@@ -61,3 +65,33 @@ class AssetSink(Sink[dg.Output[Any]]):
         write_parquet(chunks, self._file, fence)
         metadata["path"] = dg.MetadataValue.path(shown_path(self._file))
         return dg.Output(None, output_name="result", metadata=metadata)
+
+
+class TableAssetSink(TableSink):
+    """Both tables are written at once, and Dagster is told afterwards."""
+
+    def __init__(self, table: SqlTable, layout: Layout, job: Job) -> None:
+        super().__init__(table, job.definition, job.plans, job.partition)
+        self.failures_by_cause: dict[str, Any] = {}
+        self._previews = Previews(layout, job.partition.key)
+
+    def write(self, judgement: Judgement, fence: Callable[[], None]) -> Iterator[dg.Output[Any]]:
+        yield from super().write(judgement, fence)
+        tables, name = judgement.tables, self.table.table
+        self.failures_by_cause = self._previews.failures_by_cause(judgement)
+        metadata = self._previews.of_failures(judgement, next(tables.failures()).schema)
+        yield _table_output("failures", name + FAILURES_SUFFIX, judgement, metadata | self.failures_by_cause)
+        if not judgement.verdict.held:
+            metadata = self._previews.of_result(judgement, next(tables.results()).schema)
+            yield _table_output("result", name, judgement, metadata)
+
+
+def _table_output(output: str, table: str, judgement: Judgement, metadata: dict[str, Any]) -> dg.Output[None]:
+    if judgement.plan.summary.adds_rows:  # the table has more, and counting them would read it all
+        metadata["rows_written"] = metadata.pop("dagster/row_count")
+    return dg.Output(None, output_name=output, metadata=metadata | {"dagster/table_name": table})
+
+
+def sink_for(context: dg.AssetExecutionContext, layout: Layout, job: Job) -> AssetSink | TableAssetSink:
+    table = layout.destination_table
+    return TableAssetSink(table, layout, job) if table else AssetSink(context, layout, job.partition.key)

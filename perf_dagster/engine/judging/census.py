@@ -16,6 +16,7 @@ class Census:
         self.overview = Overview(output)
         self.new = 0  # rows whose requests the published table does not have
         self.new_failed = 0
+        self.still_failing = 0  # rows that an upserted table already has among its failures
         self.old_keys = 0  # rows whose keys it does have
         self.unpriced = 0
         self.bought_by: Counter[str | None] = Counter()
@@ -23,6 +24,7 @@ class Census:
         self.failed_buckets: set[int] = set()
         self.unanswered_shards: set[int] = set()
         self.vector_lengths: Counter[int] = Counter()
+        self._failed_before: pa.ChunkedArray | None = None
         self._vectors = output.fields[0].name if output.embeds else None
 
     def compare(self, rows: pa.Table, published: pa.Table | None) -> pa.ChunkedArray:
@@ -31,6 +33,8 @@ class Census:
         if published is not None:
             new = new.filter(pc.invert(pc.is_in(rows["id"], published["id"])))
             self.old_keys += pc.sum(pc.is_in(rows["key"], published["key"]), min_count=0).as_py()
+            if "failed" in published.column_names:
+                self._failed_before = published["id"].filter(published["failed"])
         self.new += len(new)
         return new
 
@@ -42,6 +46,8 @@ class Census:
             positions = outcomes.failures[POSITION.name]
             failed = rows.take(pc.index_in(positions, rows["position"]))
             self.new_failed += pc.sum(pc.is_in(positions, new_positions)).as_py()
+            if self._failed_before is not None:
+                self.still_failing += pc.sum(pc.is_in(failed["id"], self._failed_before)).as_py()
             self.failed_buckets.update(failed["bucket"].to_pylist())
             self.overview.add_failures(failed["key"].to_pylist(), positions.to_pylist(), outcomes.failures)
         if outcomes.unanswered:

@@ -9,7 +9,7 @@ from perf_dagster.engine.judging.census import Census
 from perf_dagster.engine.judging.tables import Tables
 from perf_dagster.engine.published import PublishedRows
 from perf_dagster.policy import CommitDecision, CommitMode, CommitPolicy, ItemRun, RunSummary, decide_commit
-from perf_dagster.policy.commit import decide_new_failures, decide_shrink
+from perf_dagster.policy.commit import decide_new_failures, decide_shrink, decide_upsert
 from perf_dagster.policy.verdict import Verdict
 from perf_dagster.results.amounts import counted, rounded
 from perf_dagster.results.outcomes import OutcomeReader
@@ -42,13 +42,22 @@ def read_outcomes(
 
 
 def decide(
-    plan: Plan, summary: RunSummary, census: Census, policy: CommitPolicy, *, rows_before: int
+    plan: Plan,
+    summary: RunSummary,
+    census: Census,
+    policy: CommitPolicy,
+    published: PublishedRows,
+    *,
+    may_shrink: bool,
 ) -> CommitDecision:
     """`decide_commit`, which the holds here can only make stricter."""
     if pending := plan.rows - summary.total:
         buckets = name_buckets(sorted(census.pending_buckets), len(plan.summary.rows_by_bucket))
         return _hold(f"{pending:,} of {plan.rows:,} rows have no outcome yet. Run the buckets {buckets}.")
-    decision = decide_commit(summary, policy)
+    adds_rows = plan.summary.adds_rows and published.plan is not None
+    decision = (
+        decide_upsert(summary, policy, census.still_failing) if adds_rows else decide_commit(summary, policy)
+    )
     decision = decide_new_failures(decision, policy, new=census.new, failed=census.new_failed)
     if decision.mode is CommitMode.HOLD:
         advice = [f"{group.rows:,} {group.cause}: {group.remedy}" for group in census.overview.failures]
@@ -61,8 +70,11 @@ def decide(
             f"The embeddings differ in length: {' and '.join(lengths)}. The server behind the model's name "
             "has changed. Give the provider a new endpoint_id, to embed every row with the present one."
         )
-    old_share = census.old_keys / max(1, plan.rows)
-    return decide_shrink(decision, policy, published=rows_before, left=summary.ok, old_share=old_share)
+    if adds_rows or may_shrink:
+        return decision
+    # An upserted table's source is often just its new rows, so new rows are no sign of a quiet day.
+    old_share = 1 if published.is_upserted else census.old_keys / max(1, plan.rows)
+    return decide_shrink(decision, policy, published=published.count, left=summary.ok, old_share=old_share)
 
 
 def verdict_of(

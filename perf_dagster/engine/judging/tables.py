@@ -19,6 +19,13 @@ from perf_dagster.store.plan_contents import PartKind, PlanContents
 class Partition(NamedTuple):
     key: str = ""  # blank for a batch with no partitions
     value: datetime | str | None = None  # for `partition_column`
+    window: tuple[datetime, datetime] | None = None
+
+    @property
+    def parameters(self) -> dict[str, str | datetime]:
+        """What a query may name."""
+        named: dict[str, str | datetime] = {"partition": self.key} if self.key else {}
+        return named | dict(zip(("partition_start", "partition_end"), self.window or (), strict=False))
 
     def constants(self, column: str | None) -> dict[str, pa.Scalar]:
         return {} if column is None else {column: pa.scalar(self.value or self.key)}

@@ -34,7 +34,9 @@ class OlderAnswers:
         self._reader = reader
         self._resumption = resumption
         self._earlier = earlier
-        self._is_new_definition = earlier.plan is not None and earlier.plan.definition != definition_hash
+        self._is_new_definition = earlier.plan is not None and (
+            earlier.is_upserted or earlier.plan.definition != definition_hash
+        )
         self._refreshed: set[bytes] = set()
 
     def choose_oldest(self, count: int, groups: Iterable[tuple[range, pa.Table]]) -> None:

@@ -29,7 +29,7 @@ from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import Schemas
 from perf_dagster.store import StoredBatch, leases
 from perf_dagster.store.plan_contents import PartKind, PlanContents
-from perf_dagster.store.plans import Plan, Plans, PlanSummary
+from perf_dagster.store.plans import Plan, Plans, PlanSummary, Upsert
 
 ROW_COLUMNS = [
     "id",
@@ -90,7 +90,12 @@ class Planner:
         self._example: str | None = None
 
     def plan(
-        self, source: object, job: str, schemas_for: Callable[[pa.Schema], Schemas], load: LoadTable
+        self,
+        source: object,
+        upsert: Upsert | None,
+        job: str,
+        schemas_for: Callable[[pa.Schema], Schemas],
+        load: LoadTable,
     ) -> PlanReport:
         """`schemas_for` gives the two tables' schemas for the carried columns, or refuses them."""
         self._check_definition()
@@ -99,6 +104,7 @@ class Planner:
         columns: list[str] = []
         given = self._definition.corrections
         corrections = None if given is None else PlannedCorrections(load(given), self._definition)
+        is_whole = not upsert or upsert.full_refresh or not self._baseline.is_upserted
 
         with self._plans.draft() as draft, Spill() as by_shard:
             scan = scan_source(
@@ -108,6 +114,7 @@ class Planner:
                 by_shard,
                 lambda carried: columns.extend(schemas_for(carried).result.names),
                 corrections,
+                is_whole=is_whole,
             )
             if corrections and not self._plans.period:  # else a key may be another partition's
                 corrections.check_keys(self._stored.answers, self._plans.batch_state)
@@ -133,6 +140,8 @@ class Planner:
                 rebuy = self._rebuy.count(
                     scan.rows, usd_per_row, has_new_keys=self._has_new_keys(description)
                 )
+                if rebuy and not is_whole and sum(rebuy.rows_by_bucket) <= self._baseline.count / 2:
+                    rebuy = None  # most of a night's rows, but not most of the table's
             output = self._definition.output
             summary = PlanSummary(
                 key_columns=list(self._definition.rows.key_columns),
@@ -144,6 +153,7 @@ class Planner:
                 description=description,
                 unusable_buckets=sorted(scan.unusable_buckets),
                 rebuy=rebuy,
+                upsert=upsert,
             )
             plan = self._plans.record(
                 draft,
@@ -151,7 +161,8 @@ class Planner:
                 digest=scan.digest,
                 replacements=self._resumption.replacements.hexdigest()
                 + self._older.digest.hexdigest()
-                + self._singles.digest,
+                + self._singles.digest
+                + "full" * self._options.full_refresh,
                 definition=self._bound.definition_hash,
                 summary=summary,
             )

@@ -52,6 +52,8 @@ def scan_source(
     by_shard: Spill,
     on_columns: Callable[[pa.Schema], None],
     corrections: PlannedCorrections | None = None,
+    *,
+    is_whole: bool = True,
 ) -> Scan:
     """`on_columns` gets the schema of the carried columns as soon as it is known."""
     definition = bound.definition
@@ -74,7 +76,7 @@ def scan_source(
         scan.unusable_buckets.update(table["bucket"].filter(table["cause"].is_valid()).to_pylist())
         scan.rows_by_bucket += np.bincount(table["bucket"].to_numpy(), minlength=definition.buckets)
         example = example or next(((chunk.keys[i], problem) for i, problem in chunk.problems.items()), None)
-    if example is not None and scan.unusable == scan.rows:
+    if example is not None and scan.unusable == scan.rows and is_whole:  # a night may have one row
         key, problem = example
         raise BatchError(
             f"The prompt fails on every one of the {scan.rows:,} rows, so nothing was sent. "

@@ -1,0 +1,62 @@
+"""Publishes a job's two tables to a warehouse."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from perf_dagster.engine.definition import BatchDefinition
+from perf_dagster.engine.errors import GuardError, UnusablePlanError
+from perf_dagster.engine.judging.judgement import Judgement
+from perf_dagster.engine.judging.tables import Partition
+from perf_dagster.engine.sink import Sink
+from perf_dagster.inputs import for_warehouse
+from perf_dagster.results.tables import Schemas
+from perf_dagster.store.plans import Plans, Upsert
+from perf_dagster.warehouse import SqlTable, Write
+
+
+class TableSink(Sink[Any]):
+    def __init__(
+        self, table: SqlTable, definition: BatchDefinition, plans: Plans, partition: Partition
+    ) -> None:
+        self.table = table
+        self._definition = definition
+        self._plans = plans
+        constants = partition.constants(definition.partition_column)
+        self._partition = next(((name, str(value.as_py())) for name, value in constants.items()), None)
+
+    def has_rows(self) -> bool:
+        with self.table.published(self._partition) as table:
+            return table.has_rows()
+
+    def check(self, schemas: Schemas) -> None:
+        published, keys = self._plans.published(), list(self._definition.rows.key_columns)
+        before = published.summary.key_columns if published else keys
+        if self._definition.upserts and set(before) != set(keys) and self.has_rows():
+            raise GuardError(
+                f"The rows of {self.table.table} are keyed by {', '.join(before)}, so an upsert by "
+                f"{', '.join(keys)} would overwrite the wrong ones. Drop the table, or name another."
+            )
+        result, failures = (for_warehouse(schema.empty_table()).schema for schema in schemas)
+        self.table.check(result, failures, self._write(None))
+
+    def write(self, judgement: Judgement, fence: Callable[[], None]) -> Iterable[Any]:
+        tables, upsert = judgement.tables, judgement.plan.summary.upsert
+        if upsert and upsert.from_cursor and not self.has_rows():
+            raise UnusablePlanError(
+                f"The table {self.table.table} was emptied after the plan read only the new rows. "
+                "Materialize the plan again: it will read them all, and buy none twice."
+            )
+        results = None if judgement.verdict.held else map(for_warehouse, tables.results())
+        self.table.publish(results, map(for_warehouse, tables.failures()), self._write(upsert), fence)
+        return ()
+
+    def _write(self, upsert: Upsert | None) -> Write:
+        published = self._plans.published()
+        return Write(
+            keys=self._definition.rows.key_columns,
+            upserts=self._definition.upserts,
+            has_all_rows=upsert is None or upsert.full_refresh,
+            has_all_failures=upsert is None or upsert.full_refresh or upsert.cursor is not None,
+            partition=self._partition,
+            published_columns=published.summary.result_columns if published else (),
+        )
