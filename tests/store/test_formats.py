@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import dagster as dg
 import httpx
 import pandas as pd
 import psycopg
@@ -65,6 +66,31 @@ def test_every_batch_is_published_as_before_and_buys_nothing(released):
 def test_a_stored_plan_is_published_as_it_is(released):
     assert run(released, "text", "gate").check["mode"] == "all"
     assert records(released.table) == released.tables["text"]
+
+
+def test_a_stored_plan_goes_to_the_deployment_whose_event_log_has_it(released, tmp_path):
+    with Store(released.store_url) as store:
+        made = dg.AssetMaterialization(
+            "triage_plan", metadata={"plan_id": store.batch("text").plans().all()[0].digest}
+        )
+    for name, mode in (("staging", "hold"), ("production", "all")):
+        (tmp_path / name).mkdir()
+        with dg.DagsterInstance.local_temp(
+            str(tmp_path / name), {"telemetry": {"enabled": False}}
+        ) as instance:
+            released.instance = instance
+            if name == "production":
+                instance.report_runless_asset_event(made)
+            assert run(released, "text", "gate").check["mode"] == mode
+
+
+def test_keeping_older_answers_asks_for_one_run_of_the_old_definition(released):
+    edit = {"batch_id": "text", "prompt": "Label {text}", "on_change": "keep"}
+    run(released, "text", "gate")
+    assert "Run the old definition once" in released.run(**edit).error
+    run(released, "text")
+    kept = released.run(**edit)
+    assert (kept.sent, kept.check["ok"]) == (0, ROWS)
 
 
 def test_a_held_job_is_still_held_and_its_repair_buys_only_the_failed_row(released):
