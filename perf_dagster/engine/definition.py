@@ -56,11 +56,14 @@ class BatchDefinition(CommonOptions, GenerationOptions):
 
     @cached_property
     def all_checks(self) -> list[Check]:
-        if not self.checks:
+        samples_packs = (self.pack or 1) > 1 and self.pack_agreement > 0
+        if not (self.checks or samples_packs):
             return []
         from perf_dagster.engine.checks.building import build_checks  # slow to import
+        from perf_dagster.engine.packing.check import PackAgreement
 
-        return build_checks(self.checks, self.output)
+        built_in = [PackAgreement(self.pack, self.pack_agreement)] if self.pack and samples_packs else []
+        return build_checks(self.checks, self.output, built_in)
 
     @property
     def stored_name(self) -> str:

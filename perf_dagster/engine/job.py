@@ -7,7 +7,6 @@ from collections import ChainMap
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
 
 import pyarrow as pa
 
@@ -22,7 +21,6 @@ from perf_dagster.engine.judging.judgement import Judgement, decide, read_outcom
 from perf_dagster.engine.judging.record import keep_answers, keep_failures
 from perf_dagster.engine.judging.tables import Partition, SourceColumns, Tables
 from perf_dagster.engine.options import PlanOptions
-from perf_dagster.engine.packing.sample import PackSample
 from perf_dagster.engine.planning.changes import DESCRIPTION
 from perf_dagster.engine.planning.columns import check_columns, remember_columns
 from perf_dagster.engine.planning.increment import open_increment
@@ -77,7 +75,6 @@ class Job:
             with_definition=definition.keeps_older_answers,
         )
         self.checks = CheckSuite(self)
-        self.pack_sample = PackSample(self.bound, self.stored, self.plans, self.reader)
         self.finished_buckets: set[int] = set()  # by `send`, even one that raised
 
     def plan(
@@ -132,10 +129,7 @@ class Job:
         ours = [bucket for bucket in buckets if worker in (None, worker_of[bucket])]
         contents = self.plans.contents(plan)
         with self.plans.sending(self.id, plan):
-            run_step = partial(self._run_step, on_progress)
-            if definition.pack:
-                self.pack_sample.check(contents, buckets, run_step)
-            step = run_step(self.bound, contents, ours)
+            step = self.run_step(on_progress, self.bound, contents, ours)
         self.finished_buckets = step.finished_buckets()
         if step.error is not None:
             raise step.error
@@ -217,13 +211,14 @@ class Job:
             )
         return plan
 
-    def _run_step(
+    def run_step(
         self,
         on_progress: Callable[[Progress], None],
         bound: BoundDefinition,
         requests: PlanContents,
         buckets: Collection[int],
     ) -> Step:
+        """Send these requests, as part of this job. The step has ended, and may have an error."""
         step = Step(bound, self.stored, requests, job=self.id, period=self.partition.key, buckets=buckets)
         _run_to_end(step, on_progress)
         return step

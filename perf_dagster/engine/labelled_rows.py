@@ -36,6 +36,7 @@ def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None)
         on_change="rebuy",
         partition_column=None,
         checks=(),
+        pack_agreement=0,
         corrections=None,
     )
 

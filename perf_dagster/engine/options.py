@@ -132,7 +132,7 @@ class GenerationOptions:
     )
     pack_agreement: float = option(
         0.9,
-        "With pack: the job stops if a sample's packed and single answers clearly agree less often.",
+        "With pack: the agreement that a sample's packed and single answers need. 0 asks no sample.",
         Rule("a number from 0 to 1", lambda value: 0 <= value <= 1),
     )
 

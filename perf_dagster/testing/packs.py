@@ -72,7 +72,7 @@ def join_answers(
     for index in range(0, len(values) - 1, 2):
         if happens("swap"):
             values[index], values[index + 1] = values[index + 1], values[index]
-    entries = []
+    entries: list[str] = []
     for id, value, answer in zip(ids, values, answers, strict=True):
         entry = f'{{"id":{id},"answer":{value}}}'
         if answer.finish == "length" or happens("cut_off"):

@@ -8,7 +8,7 @@ import pytest
 from perf_dagster import AnthropicProvider, BatchError, CommitPolicy, OpenAIProvider, llm_batch
 from perf_dagster.testing import Answer, Error, default_answer
 from tests.packing.triage import INSTRUCTIONS, OPTIONS, alone, assert_right, label
-from tests.support.pipeline import PRICES, number_of, tickets
+from tests.support.pipeline import PRICES, number_of, tickets, values
 
 SAMPLE = 29  # of 200 rows
 deliveries = pytest.mark.parametrize("delivery", ["live", "batch_api"])
@@ -112,8 +112,10 @@ def test_one_bad_row_costs_its_neighbours_no_answer(run, provider, bad, delivery
 def test_swapped_answers_stop_the_job_early_and_are_never_published(run, provider, delivery):
     provider.configure(pack_faults={"swap": 0.5})
     for _ in range(2):
-        with pytest.raises(BatchError, match=r"agreement of \d+% .* lower pack_agreement"):
-            run(delivery=delivery)
+        held = run(delivery=delivery)
+        assert (held.verdict["mode"], held.checks["pack_agreement"].passed) == ("hold", False)
+        assert "clearly below pack_agreement=0.9" in held.verdict["reason"]
+        assert list(held.table["id"]) == list(held.table["number"])
         assert provider.stats.billed == 2 * SAMPLE
     provider.configure(pack_faults={})
     assert_right(run(pack=5, delivery=delivery).table)
@@ -125,15 +127,13 @@ def test_swapped_text_is_noticed_though_no_two_wordings_are_equal(run, provider)
     )
     assert len(run(output=None).table) == 200
     provider.configure(pack_faults={"swap": 1})
-    with pytest.raises(BatchError, match="agreement of"):
-        run(output=None, batch_id="swapped")
+    assert run(output=None, batch_id="swapped").checks["pack_agreement"].metadata["agreement"] < 0.1
 
 
 @pytest.mark.parametrize("no_pack", [Error(400, "Unsupported schema."), "not an answer"])
 def test_a_server_that_cannot_pack_stops_the_job_unless_that_is_accepted(run, provider, no_pack):
     provider.configure(respond=lambda call: no_pack if call.pack_size > 1 else label(call))
-    with pytest.raises(BatchError, match="usable answer for only 0 of"):
-        run()
+    assert "usable answer for only 0 of" in run().verdict["reason"]
     assert_right(run(pack_agreement=0).table)
 
 
@@ -217,10 +217,12 @@ def test_bad_options_are_refused_by_name(options):
 
 
 @pytest.mark.slow
-def test_the_estimate_is_near_the_bill_with_several_workers(pipeline, provider):
+def test_in_dagster_with_several_workers_the_check_shows_and_the_estimate_is_near(pipeline, provider):
     provider.configure(respond=label)
     pipeline.source, pipeline.llm = tickets(1000), {"prices": PRICES}
     run = pipeline.run(**OPTIONS, workers=2)
     assert_right(pipeline.table, 1000)
     assert run.billed == 1000 + 64
-    assert 0.5 < run.plan["estimated_cost_usd"] / run.check["cost_usd"] < 2
+    checks = {check.check_name: check for check in run.result.get_asset_check_evaluations()}
+    assert values(checks["pack_agreement"].metadata)["agreement"] == 1
+    assert 0.5 < run.plan["estimated_cost_usd"] / values(checks["commit"].metadata)["cost_usd"] < 2

@@ -75,11 +75,23 @@ def accuracy(table):
     return f"{right} of {len(table)} right, using {table['intent'].nunique()} labels"
 
 
-def test_every_row_is_published_with_one_of_the_labels(classifier):
-    run = classifier.run()
+def publish(classifier, **options):
+    run = classifier.run(**options)
     assert run.success, run.error
     assert (len(classifier.table), len(classifier.failures)) == (len(classifier.source), 0)
+    return run
+
+
+def test_every_row_is_published_with_one_of_the_labels(classifier):
+    publish(classifier)
     print("\nOne row a request:", accuracy(classifier.table))
+
+
+def test_every_row_is_published_however_poorly_the_model_packs(classifier):
+    run = publish(classifier, pack=10, config={"accept_checks": ["pack_agreement"]})
+    [check] = [c for c in run.result.get_asset_check_evaluations() if c.check_name == "pack_agreement"]
+    assert check.metadata["sampled"].value > 0
+    print("\nTen rows a request:", accuracy(classifier.table), check.description)
 
 
 @pytest.mark.parametrize("format", TEXT_FORMATS, ids=lambda format: format.name)

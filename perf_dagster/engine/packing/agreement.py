@@ -20,15 +20,21 @@ class Agreement(Struct, frozen=True):
     compared: int  # those of them that their pack answered
     agreed: int
 
+    @property
+    def share(self) -> float | None:
+        return round(self.agreed / self.compared, 4) if self.compared else None
+
+    def __str__(self) -> str:
+        missing = self.sampled - self.compared
+        also = f" Another {missing} got no usable answer from their packs." * bool(missing)
+        return f"Packed and single answers agree in {self.agreed} of {self.compared} sampled rows.{also}"
+
     def shortfall(self, at_least: float) -> str:
         """Empty unless the sample is worse than `at_least` by more than chance would explain."""
-        if at_least and _is_below(self.compared, self.sampled, LEAST_SHARE_ANSWERED):
+        if _is_below(self.compared, self.sampled, LEAST_SHARE_ANSWERED):
             return f"Packs gave a usable answer for only {self.compared} of {self.sampled} sampled rows."
         if _is_below(self.agreed, self.compared, at_least):
-            return (
-                f"Packed and single answers had an agreement of {self.agreed / self.compared:.0%} "
-                f"({self.agreed} of {self.compared} sampled rows), below pack_agreement={at_least:g}."
-            )
+            return f"{self} That is clearly below pack_agreement={at_least:g}."
         return ""
 
 

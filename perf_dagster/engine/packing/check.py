@@ -1,0 +1,138 @@
+"""Asks some rows both alone and in packs before the rest, so that the job stops if the answers differ."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import convert, to_builtins
+
+from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.checks.check import CheckResult, EarlyCheck
+from perf_dagster.engine.definition import short_hash
+from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, agreements, sample_size
+from perf_dagster.engine.packing.fingerprints import counterpart, sample_fingerprint
+from perf_dagster.engine.planning.scan import id_bytes
+from perf_dagster.engine.sending.step import Progress
+from perf_dagster.engine.spill import runs_of
+from perf_dagster.records import Problem
+from perf_dagster.store.answers import ROW_BYTES
+from perf_dagster.store.plan_contents import PartKind, PlanContents
+from perf_dagster.store.state import State
+from perf_dagster.wire.formats import PACKED_ROW
+
+if TYPE_CHECKING:
+    from perf_dagster.engine.job import Job
+
+
+class PackAgreement(EarlyCheck):
+    """What it finds is kept for the definition and the pack size. Like answers, deployments share it."""
+
+    name = "pack_agreement"
+
+    def __init__(self, size: int, at_least: float) -> None:
+        self._size = size
+        self._at_least = at_least
+        self.description = f"In a random sample, packed and single answers do not clearly agree in under {at_least:.0%} of rows."
+
+    def plan(self, job: "Job", report: object, options: object, load: object) -> None:
+        """Its rows are among the plan's own."""
+
+    def send(self, job: "Job", on_progress: Callable[[Progress], None]) -> None:
+        found = self._found(job)
+        if found is not None and found.shortfall(self._at_least):
+            return
+        contents = job.plans.contents(job.own_plan())
+        rows = self._choose(job.bound, contents)
+        # A much larger job than the one that was sampled deserves a larger sample.
+        if rows is None or (found is not None and len(rows) < 2 * found.sampled):
+            return
+        ids: list[bytes] = rows["id"].to_pylist()
+        sample_ids = [
+            id[:ROW_BYTES] + sample_fingerprint(counterpart(id)[ROW_BYTES:], self._size) for id in ids
+        ]
+        in_packs = rows.set_column(0, "id", pa.array(sample_ids, rows["id"].type))
+        in_packs = in_packs.set_column(1, "revision", pa.array([0] * len(rows), rows["revision"].type))
+        singly = BoundDefinition(replace(job.definition, pack=1), job.bound.provider)
+        singly.definition_hash = job.bound.definition_hash
+        _ask(job, singly, rows, contents, on_progress)
+        _ask(job, job.bound, in_packs, contents, on_progress)
+        if (found := _compare(job, ids, sample_ids)).sampled:
+            _state(job).set(self._state_name(job), to_builtins(found))
+
+    def evaluate(self, job: "Job") -> CheckResult:
+        found = self._found(job)
+        if found is None:
+            return CheckResult(passed=True, reason="No sample has been drawn: too few rows have been packed.")
+        metadata = {"agreement": found.share, "at_least": float(self._at_least), **to_builtins(found)}
+        if shortfall := found.shortfall(self._at_least):
+            way_out = f"Use a smaller pack than {self._size}, another model or a lower pack_agreement."
+            return CheckResult(passed=False, reason=f"{shortfall} {way_out}", metadata=metadata)
+        return CheckResult(passed=True, reason=str(found), metadata=metadata)
+
+    def _state_name(self, job: "Job") -> str:
+        return f"{self.name}:{short_hash([job.bound.definition_hash, self._size])}"
+
+    def _found(self, job: "Job") -> Agreement | None:
+        stored = _state(job).get(self._state_name(job))
+        return None if stored is None else convert(stored, Agreement)
+
+    def _choose(self, bound: BoundDefinition, contents: PlanContents) -> pa.Table | None:
+        """The first rows that are to be packed. They come in order of their keys' hashes, so at random."""
+        parts = sorted(contents.parts(PartKind.REQUESTS), key=lambda part: part.first_shard)
+        tables: list[pa.Table] = []
+        count = 0
+        while parts and count < MAX_SAMPLE_ROWS:
+            for table in contents.read([parts.pop(0)]):
+                rows = zip(table["id"].to_pylist(), table["prompt"].to_pylist(), strict=True)
+                packed = [id[ROW_BYTES:] == counterpart(bound.fingerprint(prompt)) for id, prompt in rows]
+                tables.append(table.filter(packed))
+                count += sum(packed)
+        size = sample_size(count + sum(part.row_count for part in parts))
+        size -= size % self._size == 1  # a last row would have no pack
+        return pa.concat_tables(tables).slice(0, size) if size else None
+
+
+def _state(job: "Job") -> State:
+    return State(job.stored.db, job.stored.id, deployment="", period="")
+
+
+def _ask(
+    job: "Job",
+    bound: BoundDefinition,
+    rows: pa.Table,
+    plan: PlanContents,
+    on_progress: Callable[[Progress], None],
+) -> None:
+    with job.plans.draft() as draft:
+        by_shard = runs_of(rows, id_bytes(rows)[:, 0].astype(int))
+        draft.add(PartKind.REQUESTS, [(range(shard, shard + 1), part) for shard, part in by_shard])
+        if digests := pc.unique(pc.list_flatten(rows["files"])).to_pylist():
+            draft.add_files(plan.files(digests))
+        if error := job.run_step(on_progress, bound, draft, range(job.definition.buckets)).error:
+            raise error
+
+
+def _compare(job: "Job", ids: list[bytes], sample_ids: list[bytes]) -> Agreement:
+    alone, packed = _read(job, ids, packed=False), _read(job, sample_ids, packed=True)
+    pairs = [
+        (alone[id], packed[other])
+        for id, other in zip(ids, sample_ids, strict=True)
+        if alone.get(id) is not None and other in packed
+    ]
+    both = [pair for pair in pairs if pair[1] is not None]
+    agreed = agreements([a for a, _ in both], [b for _, b in both], job.definition.output.labels)
+    return Agreement(sampled=len(pairs), compared=len(both), agreed=sum(agreed))
+
+
+def _read(job: "Job", ids: list[bytes], *, packed: bool) -> dict[bytes, object]:
+    """The answers that were got in this way; None for an unusable one."""
+    answers, judge = job.stored.answers, job.definition.output.judge
+    origins = answers.origins()
+    judged = {
+        id: judge(job.reader.reply(origin, raw), None)
+        for id, origin, raw in answers.find(ids, "origin", "reply").values()
+        if (origins[origin].format == PACKED_ROW.name) == packed
+    }
+    return {id: None if isinstance(answer, Problem) else answer for id, answer in judged.items()}
