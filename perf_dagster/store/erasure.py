@@ -1,8 +1,6 @@
 """Deletes whatever one batch's tables hold under some keys. A plan's parts are rewritten by the caller."""
 
-import uuid
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime
 
 import sqlalchemy as sa
 from msgspec import msgpack, to_builtins
@@ -14,7 +12,7 @@ from perf_dagster.store.database import Database, pieces
 from perf_dagster.store.leases import live_claims
 from perf_dagster.store.plans import PLANNING, Plan, PlanSummary
 from perf_dagster.store.schema import answers, batches, plan_duplicates, plan_files, plans
-from perf_dagster.store.submissions import Stage, Submission, Submissions
+from perf_dagster.store.submissions import FORGOTTEN, Submission, Submissions
 
 
 class Erasure:
@@ -86,19 +84,16 @@ class Erasure:
             )
 
     def withdraw_from_submissions(self) -> list[Submission]:
-        """See that the rows' replies are never collected. Returns the provider batches that have them."""
+        """See that the rows' replies are never stored. Returns the provider batches that have them."""
         submissions, holding = Submissions(self._db, self._batch), []
         for submission in submissions.open():
             rows = submissions.rows(submission)
-            others = [row for row in rows if row.id[:ROW_BYTES] not in self._prefixes]
-            if withdrawn := len(rows) - len(others):
-                holding.append(submission)
+            if forgotten := [row for row in rows if row.id[:ROW_BYTES] in self._prefixes]:
+                for row in forgotten:  # its id stays, to match the results with the requests
+                    row.key = FORGOTTEN
                 update = schema.submissions.update().filter_by(token=submission.token)
-                is_billed = submission.stage in (Stage.CREATING, Stage.SUBMITTED)
-                self._db.execute(
-                    update.values(rows=msgpack.encode(others)),
-                    *[self._bill_at_unknown_cost(submission, withdrawn)] * is_billed,
-                )
+                self._db.execute(update.values(rows=msgpack.encode(rows)))
+                holding.append(submission)
         return holding
 
     def batches_with_the_keys(self) -> list[str]:
@@ -114,13 +109,3 @@ class Erasure:
     def _of(self, table: sa.Table, prefix: bytes, batch: int | None = None) -> sa.ColumnElement[bool]:
         under_any_request = table.c.id.between(prefix, prefix + b"\xff" * FINGERPRINT_BYTES)
         return (table.c.batch == (batch or self._batch)) & under_any_request
-
-    def _bill_at_unknown_cost(self, submission: Submission, rows: int) -> sa.Executable:
-        model = sa.select(schema.origins.c.model).filter_by(id=submission.origin).scalar_subquery()
-        day = datetime.fromtimestamp(submission.changed_at, UTC).date().isoformat()
-        return (
-            self._db.dialect.insert(schema.spending)
-            .values(batch=self._batch, holder=uuid.uuid4().hex, day=day, model=model)
-            .values(billed=rows, unpriced=rows, input_tokens=0, output_tokens=0, cost_usd=0)
-            .on_conflict_do_nothing()
-        )

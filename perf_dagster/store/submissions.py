@@ -13,6 +13,8 @@ from perf_dagster.store.leases import Lease
 from perf_dagster.store.ledger import Ledger
 from perf_dagster.store.schema import jobs, submissions
 
+FORGOTTEN = ""  # in place of the key of a row that was erased while it was out. No key is blank.
+
 
 class Stage(StrEnum):
     PREPARED = "prepared"  # a file may have been uploaded; no batch exists

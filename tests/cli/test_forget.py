@@ -148,17 +148,25 @@ def test_a_duplicate_and_its_source_are_rows_of_their_own(cli, pipeline, key):
     assert pipeline.run("gate", dedupe=True).check["ok"] == 1
 
 
-def test_a_reply_from_a_provider_batch_that_is_out_is_dropped(cli, pipeline, provider, store_url):
-    pipeline.store_url, pipeline.options["delivery"] = store_url, "batch_api"
+@pytest.mark.parametrize(("still_in_source", "pack"), [(False, None), (True, None), (False, 4)])
+def test_a_reply_from_a_provider_batch_that_is_out_is_billed_and_dropped(
+    cli, pipeline, provider, still_in_source, pack
+):
+    pipeline.options |= {"delivery": "batch_api", "pack": pack}
+    if pack:
+        provider.configure(respond=None)
     leave_out(pipeline)
-    assert "submissions" in traces(store_url)
+    assert "submissions" in traces(pipeline.store_url)
     assert "Provider batch batch_" in cli("forget", "triage", "--key", KEY)
+    assert SECRET not in Path(pipeline.store_url.removeprefix("sqlite:///")).read_bytes()
     provider.configure(batch_hold=False)
-    pipeline.source = without_zelda(pipeline.source)
-    assert (pipeline.run().check["ok"], provider.stats.billed) == (11, 12)
-    assert traces(store_url) == set()
+    if not still_in_source:
+        pipeline.source = without_zelda(pipeline.source)
+    assert pipeline.run().check["ok"] == len(pipeline.source)
+    assert bool(traces(pipeline.store_url) - {"store.db"}) == still_in_source
     [bill] = json.loads(cli("spend", "--json", "--by", "batch"))
-    assert (bill["billed"], bill["unknown_cost"]) == (12, 1)
+    assert (bill["output_tokens"], bill["unknown_cost"]) == (provider.stats.output_tokens, 0)
+    assert pack or provider.stats.billed == 12 + still_in_source
 
 
 def test_every_deployment_and_what_a_killed_planner_left_are_reached(cli, pipeline, elsewhere):

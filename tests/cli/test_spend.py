@@ -37,7 +37,7 @@ def test_it_equals_the_providers_bill_after_retries_a_redo_a_prune_and_a_forget(
 
     stats, price = provider.stats, PRICES["model"]
     usd = (stats.input_tokens * price["input_mtok"] + stats.output_tokens * price["output_mtok"]) / 1e6
-    assert stats.billed == 20 + 2 + 2 + 10 + 1
+    assert stats.billed == (20 + 2) + 2 + (10 + 2) + 1
     assert spend("--by", "batch") == [
         {
             "batch": "triage",

@@ -82,11 +82,9 @@ class PlanRewrite:
 
     def _is_forgotten(self, kind: PartKind, start: int, table: pa.Table) -> Any:
         match kind:
-            case PartKind.TRUTH:
-                return np.isin(np.arange(len(table)), self._positions)
             case PartKind.CARRIED | PartKind.EXCERPTS:
                 return np.isin(np.arange(start, start + len(table)), self._positions)
-            case PartKind.ANSWERS | PartKind.INPUTS:
+            case PartKind.TRUTH | PartKind.ANSWERS | PartKind.INPUTS:
                 return np.isin(table[POSITION.name].to_numpy(), self._positions)
             case PartKind.ROWS | PartKind.REQUESTS | PartKind.SAMPLES:
                 return pc.is_in(table["key"], self._keys).to_numpy()

@@ -17,7 +17,7 @@ from perf_dagster.policy.row_state import FAILURE_OUTCOMES, TRANSITIONS, UNBLAME
 from perf_dagster.records import Fault, FaultKind, Finish, Outcome, Problem, Reply
 from perf_dagster.results.outputs import WORTH_ASKING_AGAIN
 from perf_dagster.store import IdempotencyStore, RetryLedger, StoredBatch
-from perf_dagster.store.answers import FailedAttempt, Origin, StoredReply
+from perf_dagster.store.answers import ROW_BYTES, FailedAttempt, Origin, StoredReply
 from perf_dagster.store.ledger import Ledger
 from perf_dagster.store.submissions import Packing
 from perf_dagster.wire.formats import PACKED_ROW
@@ -35,6 +35,12 @@ class Results:
         self.renewals: list[tuple[StoredReply, Worth, FailedAttempt]] = []
         self.failures: list[FailedAttempt] = []
         self.finished: list[Row] = []
+
+    def leave_out(self, rows: set[bytes]) -> None:
+        """Store nothing of the rows whose ids start with these."""
+        self.replies = [reply for reply in self.replies if reply.id[:ROW_BYTES] not in rows]
+        self.renewals = [renewal for renewal in self.renewals if renewal[0].id[:ROW_BYTES] not in rows]
+        self.failures = [failure for failure in self.failures if failure.id[:ROW_BYTES] not in rows]
 
 
 class Recorder:

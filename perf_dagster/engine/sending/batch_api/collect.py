@@ -17,8 +17,9 @@ from perf_dagster.policy.refusals import FEW_ROWS, REFUSALS, blames_rows, is_kno
 from perf_dagster.policy.row_state import RowAction, RowEvent
 from perf_dagster.records import Fault, FaultKind, Reply
 from perf_dagster.store import StoredBatch
+from perf_dagster.store.answers import ROW_BYTES
 from perf_dagster.store.ledger import Ledger
-from perf_dagster.store.submissions import Stage, Submission
+from perf_dagster.store.submissions import FORGOTTEN, Stage, Submission
 from perf_dagster.wire import BatchCallError, BatchClient, BatchStatus
 
 NO_RESULT = Fault(FaultKind.LOST, "no_result", "The provider's batch ended with no result for this row.")
@@ -59,10 +60,12 @@ class Collection:
         self._origin = origin
         self._is_our_definition = origin.definition == bound.definition_hash
         self._retries = 0
+        self._forgotten: set[bytes] = set()  # rows whose replies are billed and not stored
 
     async def store_results(self, client: BatchClient, status: BatchStatus) -> Fault | None:
         """Returns a refusal that is the job's fault, if there is one. Its rows stay unblamed."""
         submitted = await asyncio.to_thread(self._submissions.rows, self._submission)
+        self._forgotten = {row.id[:ROW_BYTES] for row in submitted if row.key == FORGOTTEN}
         calls = _requests(convert(submitted, list[Row], from_attributes=True))
         if len(calls) < len(submitted):
             packed_origin = await self._writer.run(self._recorder.packed_origin, self._origin)
@@ -137,7 +140,9 @@ class Collection:
                 self._recorder.give_up(row, fault, self._submitting_job)
 
     async def _save(self) -> None:
-        await self._writer.run(self._recorder.save, self._recorder.take(), with_tally=False)
+        results = self._recorder.take()
+        results.leave_out(self._forgotten)
+        await self._writer.run(self._recorder.save, results, with_tally=False)
 
 
 def _may_be_the_jobs(row: Row, fault: Fault) -> bool:
