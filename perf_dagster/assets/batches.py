@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, wraps
 from os import PathLike
@@ -26,6 +27,8 @@ from perf_dagster.results.outputs import EmbeddingOutput, ModelOutput, TextOutpu
 from perf_dagster.warehouse import SqlQuery
 
 if TYPE_CHECKING:
+    from perf_dagster.engine.comparing.report import Comparison
+    from perf_dagster.engine.job import Job
     from perf_dagster.engine.run import RunResult
 
 P = ParamSpec("P")
@@ -86,20 +89,46 @@ class LLMBatch:
             tables: By asset key, the labelled rows or corrections that the batch names as assets.
             plan_options: The plan's run config, such as `retry_quarantined=True`.
         """
-        from perf_dagster.engine.run import local_job, run
+        from perf_dagster.engine.run import run
 
         options = PlanOptions(**plan_options)
+        loaded = {dg.AssetKey.from_user_string(key): table for key, table in (tables or {}).items()}
+        with self._local_job(llm, store) as job:
+            return run(job, _table(source), options, table_loader(loaded))
+
+    def compare(
+        self,
+        labelled: object,
+        variants: Mapping[str, Mapping[str, Any]],
+        *,
+        llm: Provider,
+        store: BatchResource | None = None,
+        truth: Mapping[str, str] | None = None,
+        fields: Sequence[str] | None = None,
+    ) -> "Comparison":
+        """Ask this definition and each variant about the same rows, here and now. Answers are stored.
+
+        Args:
+            labelled: A table or a path, with the prompt's inputs and any right values.
+            variants: By name, the options that each changes, such as `prompt`, `model` or `llm`.
+            truth: For each output field to test, the column of its right values. Without it, the report
+                gives each variant's agreement with this definition.
+            fields: Without `truth`, the output fields that must agree. By default the labels.
+        """
+        from perf_dagster.assets.variants import build_variants
+        from perf_dagster.engine.comparing.asking import compare
+
+        with self._local_job(llm, store) as job:
+            others = build_variants(self._definition, llm, variants)
+            return compare(job, _table(labelled), others, truth=truth, fields=fields)
+
+    def _local_job(self, llm: Provider, store: BatchResource | None) -> AbstractContextManager["Job"]:
+        from perf_dagster.engine.run import local_job
+
         if not isinstance(llm, Provider) or not isinstance(store, BatchResource | None):
             raise BatchError("llm must be a provider, such as OpenAIProvider(), and store a BatchResource.")
         provider = llm.settings(embeds=self._definition.output.embeds)
-        loaded = {dg.AssetKey.from_user_string(key): table for key, table in (tables or {}).items()}
-        with local_job(self._definition, provider, (store or BatchResource()).url()) as job:
-            return run(
-                job,
-                resolve_path(source) if isinstance(source, str) else source,
-                options,
-                table_loader(loaded),
-            )
+        return local_job(self._definition, provider, (store or BatchResource()).url())
 
     @cached_property
     def _layout(self) -> Layout:
@@ -193,6 +222,11 @@ def embedding_batch(options: EmbeddingOptions) -> LLMBatch:
     All else is as in `llm_batch`. There is no `fallback_model`: two models' vectors cannot be compared.
     """
     return options.batch(prompt=options.text, output=EmbeddingOutput())
+
+
+def _table(given: object) -> object:
+    """Outside a Dagster run, text can only be a path."""
+    return resolve_path(given) if isinstance(given, str) else given
 
 
 def _source(source: SourceLike, options: AssetOptions) -> Source:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from perf_dagster.cli.maintenance import copy, forget, prune
+from perf_dagster.cli.review import review
 from perf_dagster.cli.spend import spend
 from perf_dagster.cli.status import status
 from perf_dagster.cli.tables import export, failures
@@ -20,7 +21,7 @@ class _Commands(click.Group):
             raise click.ClickException(printable(str(error))) from None
 
 
-@click.group(cls=_Commands, commands=[copy, export, failures, forget, prune, spend, status])
+@click.group(cls=_Commands, commands=[copy, export, failures, forget, prune, review, spend, status])
 @click.version_option(package_name="perf-dagster")
 def main() -> None:
     """Look into, export, tidy and move the store of your LLM batches.

@@ -25,7 +25,7 @@ def failures(
 ) -> None:
     """Show why rows failed at the last verdict, and what to do."""
     with open_store(store_url) as store:
-        last = LastFailures(*_find(store, batch, deployment, partition))
+        last = LastFailures(*find_and_say(store, batch, deployment, partition))
         if output is not None:
             say(f"Wrote {write_table(last.chunks(), output):,} rows to {shown_path(output)}.")
             return
@@ -57,7 +57,7 @@ def export(
 ) -> None:
     """Write the published rows to a .csv, .jsonl or .parquet FILE."""
     with open_store(store_url) as store:
-        rows = Export(*_find(store, batch, deployment, partition), latest=latest, raw=raw)
+        rows = Export(*find_and_say(store, batch, deployment, partition), latest=latest, raw=raw)
         written = write_table(rows.chunks(), file)
     plan = "newest" if latest else "published"
     say(f"Wrote {written:,} of the {plan} plan's {rows.plan.rows:,} rows to {shown_path(file)}.")
@@ -68,7 +68,7 @@ def export(
         )
 
 
-def _find(
+def find_and_say(
     store: Store, name: str, deployment: str | None, partition: str | None
 ) -> tuple[StoredBatch, Plans]:
     batch = find_batch(store, name)

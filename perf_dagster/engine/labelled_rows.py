@@ -30,6 +30,7 @@ def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None)
         definition,
         key=definition.key if has_key else None,
         keep=False,
+        encoding=None,
         buckets=1,
         workers=1,
         window=None,
@@ -39,6 +40,14 @@ def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None)
         pack_agreement=0,
         corrections=None,
     )
+
+
+def labelled_job(job: "Job", purpose: str, sheet: Sheet | None = None) -> "Job":
+    """`sheet` is needed only for planning."""
+    aside = job.aside(purpose, for_labelled_rows(job.definition, sheet))
+    # Its requests are the job's own, and the `_definition` of their answers must say so.
+    aside.bound.definition_hash = job.bound.definition_hash
+    return aside
 
 
 def plan_sheet(job: "Job", sheet: Sheet, truth_columns: Iterable[str], options: PlanOptions) -> "PlanReport":

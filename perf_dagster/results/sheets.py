@@ -32,16 +32,17 @@ def _unescape_formula(cell: Any) -> Any:
 class Sheet:
     """A whole table in memory, as plain Python values."""
 
-    def __init__(
-        self, source: object, what: str, expected: Sequence[str], encoding: str | None = None
-    ) -> None:
+    def __init__(self, source: object, what: str, expected: Sequence[str]) -> None:
         """`expected` are columns by which a file's header is told from a title."""
         self.label = f"{what} {shown_path(source)}" if is_path(source) else what
         self._is_csv = is_path(source) and ".csv" in str(source).lower()
         try:
-            parts = open_source(source, ReadOptions(expected, (), (), None, encoding))
+            parts = open_source(source, ReadOptions(expected, (), (), None, None))
         except BatchError as error:
-            raise BatchError(f"Cannot use {what}. {error}") from None
+            note = " `encoding` is for the source alone: save this file as UTF-8." * (
+                "encoding=" in str(error)
+            )
+            raise BatchError(f"Cannot use {what}. {error}{note}") from None
         self.names = ColumnNames(parts[0].table.names, self.label)
         self._columns: list[list[Any]] = [[] for _ in self.names.names]
         for part in parts:

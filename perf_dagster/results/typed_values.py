@@ -18,7 +18,6 @@ from perf_dagster.results.outputs import ModelOutput, Output
 from perf_dagster.results.schema_reader import SchemaReader
 
 NULL = "null"  # in a sheet, where a blank cell says nothing
-_TEXT_SCHEMA: dict[str, Any] = {"type": "object", "properties": {"answer": {"type": "string"}}}
 
 
 def is_blank(cell: Any) -> bool:
@@ -35,7 +34,7 @@ def check_fields(output: Output, names: Sequence[str], user: str) -> None:
 
 class TypedField:
     def __init__(self, output: Output, name: str) -> None:
-        schema = output.column_schema or _TEXT_SCHEMA
+        schema: dict[str, Any] = output.column_schema or {"properties": {name: {"type": "string"}}}
         self.name = name
         self.column = columns_of(schema)[name]
         self._definitions = schema.get("$defs", {})

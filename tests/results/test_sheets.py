@@ -118,6 +118,7 @@ def test_a_blank_cell_corrects_nothing(tmp_path):
     found = corrections(tmp_path, "ID;Team;note;why\n1;TECH;;typo\n2;;null;\n3;;;looked fine\n")
     assert found == {"1": {"team": "tech"}, "2": {"note": None}}
     assert corrections(tmp_path, "id,answer\n1,Paris\n", TextOutput()) == {"1": {"answer": "Paris"}}
+    assert corrections(tmp_path, "id,city\n1,Paris\n", TextOutput("city")) == {"1": {"city": "Paris"}}
     assert corrections(tmp_path, "id,team\n") == {}
 
 

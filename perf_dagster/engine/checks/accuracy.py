@@ -9,7 +9,7 @@ import pyarrow as pa
 from perf_dagster.engine.checks.check import CheckResult, EarlyCheck, Evidence, LoadTable, not_evaluated
 from perf_dagster.engine.errors import UnusablePlanError
 from perf_dagster.engine.judging.tables import SourceColumns
-from perf_dagster.engine.labelled_rows import Answers, for_labelled_rows, plan_sheet, read_answers
+from perf_dagster.engine.labelled_rows import Answers, labelled_job, plan_sheet, read_answers
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.policy.checks import Accuracy
 from perf_dagster.policy.statistics import lower_bound, rows_needed, successes_needed, upper_bound
@@ -17,7 +17,6 @@ from perf_dagster.records import BatchError
 from perf_dagster.results.amounts import counted
 from perf_dagster.results.labelled import comparable_rows, labelled_sheet, right_values
 from perf_dagster.results.outputs import Output
-from perf_dagster.results.sheets import Sheet
 from perf_dagster.results.tables import POSITION
 from perf_dagster.results.typed_values import check_fields
 from perf_dagster.store.answers import SHARDS
@@ -58,7 +57,7 @@ class AccuracyCheck(EarlyCheck):
                 f"and to show {self._at_least} with {self._confidence} takes {needed:,}, even if every "
                 "answer is right. Label more rows, or lower at_least."
             )
-        aside = self._aside(job, sheet)
+        aside = labelled_job(job, self.name, sheet)
         own_options = PlanOptions(retry_quarantined=options.retry_quarantined)
         planned = plan_sheet(aside, sheet, accuracy.truth.values(), own_options)
         # The same rows with other right values are the same plan, whose last part counts.
@@ -69,10 +68,10 @@ class AccuracyCheck(EarlyCheck):
         return planned
 
     def send(self, job: "Job", on_progress: Callable[["Progress"], None]) -> None:
-        self._aside(job).send(on_progress=on_progress)
+        labelled_job(job, self.name).send(on_progress=on_progress)
 
     def evaluate(self, job: "Job") -> CheckResult:
-        aside = self._aside(job)
+        aside = labelled_job(job, self.name)
         try:
             plan = aside.own_plan()
         except UnusablePlanError:
@@ -105,12 +104,6 @@ class AccuracyCheck(EarlyCheck):
                 "wrong_rows": self._wrong_rows(wrong, truth, answers, source),
             },
         )
-
-    def _aside(self, job: "Job", sheet: Sheet | None = None) -> "Job":
-        aside = job.aside(self.name, for_labelled_rows(job.definition, sheet))
-        # Its requests are the job's own, and `_definition` must say so.
-        aside.bound.definition_hash = job.bound.definition_hash
-        return aside
 
     def _reason(self, right: int, rows: int, low: float, failed: int) -> str:
         accuracy = self._accuracy

@@ -13,9 +13,10 @@ import pandas as pd
 from perf_dagster.engine.comparing import plot
 from perf_dagster.inputs import resolve_path
 from perf_dagster.policy.statistics import exact_interval, mcnemar_p_value
+from perf_dagster.results.amounts import dollars
 from perf_dagster.results.destination import replacing
 
-CURRENT = "current"
+CURRENT, TRUTH = "current", "truth"
 SIGNIFICANCE = 0.05
 ROWS_IN_NOTEBOOK = 20
 ROWS_IN_FILE = 2_000
@@ -37,12 +38,14 @@ class Comparison:
         table: A row for each variant, the batch's own definition first.
         disagreements: The rows that the variants did not all answer alike, with each one's answer.
         rows: How many rows were asked.
+        fields: The output fields that were compared. A row is right if all of them are.
         has_truth: If false, `accuracy` is agreement with the current definition.
     """
 
     table: pd.DataFrame
     disagreements: pd.DataFrame
     rows: int
+    fields: Sequence[str]
     has_truth: bool
 
     @property
@@ -113,7 +116,7 @@ def compare_answers(
     )
     by_row = zip(*(variant.answers for variant in variants.values()), strict=True)
     differing = [index for index, row in enumerate(by_row) if row.count(row[0]) < len(row)]
-    columns = {} if truth is None else {"truth": truth}
+    columns = {} if truth is None else {TRUTH: truth}
     columns |= {name: variant.answers for name, variant in variants.items()}
     answers = {
         name if len(fields) == 1 else f"{name}.{field}": [
@@ -124,7 +127,7 @@ def compare_answers(
     }
     shown = inputs.iloc[differing].rename(columns=lambda name: f"input.{name}" if name in answers else name)
     disagreements = pd.concat([shown, pd.DataFrame(answers, shown.index, dtype=object)], axis=1)
-    return Comparison(table, disagreements, len(standard), truth is not None)
+    return Comparison(table, disagreements, len(standard), fields, truth is not None)
 
 
 def _summary(name: str, variant: Answered, is_right: Any, is_current_right: Any) -> dict[str, Any]:
@@ -151,7 +154,7 @@ def _p_value(value: float) -> str:
 
 
 def _dollars(amount: float) -> str:
-    return "unknown" if math.isnan(amount) else f"${amount:,.2f}"
+    return "unknown" if math.isnan(amount) else dollars(amount)
 
 
 def _cell(value: Any) -> str:

@@ -1,0 +1,99 @@
+import csv
+
+import openpyxl
+import pytest
+from click.testing import CliRunner
+from pydantic import Field
+
+from perf_dagster import Accuracy
+from perf_dagster.cli import main
+from perf_dagster.testing import Error
+from tests.checks.teams import BAD, GOOD, TEAMS, Triage, answer
+from tests.support.pipeline import number_of, tickets
+
+
+class Noted(Triage):
+    note: str | None = None
+    tags: list[str] = Field(default_factory=list)
+
+
+@pytest.fixture
+def review(sqlite_url):
+    def review(path, *options):
+        return (
+            CliRunner()
+            .invoke(main, ["review", "triage", str(path), *options, "--store-url", sqlite_url])
+            .output
+        )
+
+    return review
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def right_team(text):
+    return TEAMS[int(text.split()[-1]) % 3]
+
+
+def correct_csv(path):
+    """Saved as a spreadsheet does where the decimal mark is a comma."""
+    rows = [
+        row | {"team": right_team(row["text"]), "urgent": row["urgent"].upper()} for row in read_csv(path)
+    ]
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def correct_workbook(path):
+    book = openpyxl.load_workbook(path)
+    assert {cell.data_type for row in book.active.rows for cell in row} == {"s"}
+    assert len(book.active.data_validations) == 1
+    for _, text, team, *_ in book.active.iter_rows(min_row=2):
+        team.value = right_team(text.value)
+    book.save(path)
+
+
+@pytest.mark.parametrize("key", ["id", None])
+@pytest.mark.parametrize(("name", "correct"), [("sheet.csv", correct_csv), ("sheet.xlsx", correct_workbook)])
+def test_a_corrected_sheet_serves_as_labelled_rows_and_as_corrections(
+    notebook, provider, review, tmp_path, key, name, correct
+):
+    source = tickets(60)
+    source = source.assign(
+        id=source["id"].map("{:03}".format), text='=1+1; "é"\n' + "long " * 60 + source["text"]
+    )
+    options = {"key": key, "output": Noted}
+    notebook.run(source, prompt=BAD, **options)
+    sheet = tmp_path / name
+    assert "Wrote 40 of 60 rows" in review(sheet, "--rows", "40")
+    correct(sheet)
+
+    table = notebook.run(source, prompt=BAD, corrections=sheet, **options).table
+    corrected = table[table["_model"] == "correction"]
+    assert len(corrected) == 40
+    assert list(corrected["team"]) == [TEAMS[position % 3] for position in corrected.index]
+    assert corrected["note"].isna().all()
+
+    check = Accuracy(sheet, {"team": "team", "note": "note", "tags": "tags"}, at_least=0.9)
+    assert notebook.run(source, prompt=GOOD, checks=[check], **options).verdict["mode"] == "all"
+    assert provider.stats.billed == 120  # the sheet's inputs are the source's, to the letter
+
+
+def test_the_sample_is_random_has_failed_rows_and_overwrites_nothing(notebook, provider, review, tmp_path):
+    provider.configure(
+        respond=lambda call: Error(400, "No.") if number_of(call) % 100 == 99 else answer(call)
+    )
+    notebook.run(tickets(2_500), prompt=lambda row: row["text"])
+    assert "with no answer" in review(tmp_path / "a.csv", "--rows", "1000")
+    rows = read_csv(tmp_path / "a.csv")
+    assert len({row["id"] for row in rows}) == 1_000
+    assert 450 < sum(int(row["id"]) < 1_250 for row in rows) < 550
+    assert all(row["text"] == f"ticket {row['id']}" for row in rows)
+    assert all(row["team"] == ("" if int(row["id"]) % 100 == 99 else right_team(row["text"])) for row in rows)
+    assert "exists" in review(tmp_path / "a.csv")
+    assert read_csv(tmp_path / "a.csv") == rows
