@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test faults lint bench
+.PHONY: demo ui test faults lint bench real-server
 
 demo: $(VENV)/.installed
 	@$(BIN)/perf-dagster demo
@@ -26,6 +26,15 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# DATA=file.csv measures the model on your own labelled rows: see docs/local-models.md.
+real-server: $(VENV)/.installed-dev .venv-llama/.installed
+	LLAMA_CPP_PYTHON=.venv-llama/bin/python $(BIN)/pytest -s tests/real_server
+
+.venv-llama/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --only-binary :all: "xllamacpp>=2026.10" gguf huggingface-hub safetensors
+	@touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

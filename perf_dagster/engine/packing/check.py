@@ -34,7 +34,10 @@ class PackAgreement(EarlyCheck):
     def __init__(self, size: int, at_least: float) -> None:
         self._size = size
         self._at_least = at_least
-        self.description = f"In a random sample, packed and single answers do not clearly agree in under {at_least:.0%} of rows."
+        self.description = (
+            "A random sample is asked both alone and in packs, before the table is bought. "
+            f"It fails if the answers clearly agree in under {at_least:.0%} of rows."
+        )
 
     def plan(self, job: "Job", report: object, options: object, load: object) -> None:
         """Its rows are among the plan's own."""
