@@ -23,6 +23,7 @@ from perf_dagster.engine.judging.tables import Partition, SourceColumns, Tables
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.changes import DESCRIPTION
 from perf_dagster.engine.planning.columns import check_columns, remember_columns
+from perf_dagster.engine.planning.corrections import PlannedCorrections
 from perf_dagster.engine.planning.increment import open_increment
 from perf_dagster.engine.planning.planner import Planner, PlanReport
 from perf_dagster.engine.planning.rebuy import check_rebuy
@@ -98,9 +99,11 @@ class Job:
                 check_columns(self.plans.batch_state, schemas, sink.fixed_columns, options.accept_new_columns)
             return schemas
 
-        with open_increment(source, self.bound, self.plans, self.partition, options, sink) as (rows, upsert):
+        given = self.definition.corrections
+        corrections = None if given is None else PlannedCorrections(load(given), self.definition)
+        with open_increment(self, source, options, sink, corrections) as (rows, upsert):
             planner = Planner(self.bound, self.stored, self.plans, self.reader, options)
-            report = planner.plan(rows, upsert, self.id, checked_schemas, load)
+            report = planner.plan(rows, upsert, self.id, checked_schemas, corrections)
         if options.accept_shrink:
             self.plans.state.set(ACCEPTED_SHRINK, report.plan.digest)
         return replace(report, of_checks=self.checks.plan(report, options, load))
@@ -135,10 +138,13 @@ class Job:
             raise step.error
 
     @contextmanager
-    def judge(self) -> Iterator[Judgement]:
+    def judge(self, sink: Sink[Event] | None = None) -> Iterator[Judgement]:
         """Read every row's outcome, and decide. The verdict is recorded if the block ends well."""
         definition, plan = self.definition, self.own_plan()
-        contents, published = self.plans.contents(plan), PublishedRows(self.plans, self.plans.published())
+        contents, published = (
+            self.plans.contents(plan),
+            PublishedRows(self.plans, self.plans.published(), sink),
+        )
         contents.copy_to_duplicates()
         source = SourceColumns(contents, plan.summary.key_columns)
         constants = self.partition.constants(definition.partition_column)
@@ -159,7 +165,7 @@ class Job:
 
     def publish(self, sink: Sink[Event]) -> Generator[Event, None, Judgement]:
         """Judge, and have the sink write the failures and, unless the verdict is a hold, the result."""
-        with self.plans.gate() as fence, self.judge() as judgement:
+        with self.plans.gate() as fence, self.judge(sink) as judgement:
             plan, state = judgement.plan, self.plans.batch_state
             schemas = self._schemas(judgement.tables.source.carried(0).schema)
             check_columns(state, schemas, sink.fixed_columns)

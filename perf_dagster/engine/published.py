@@ -1,10 +1,12 @@
 """The table that a deployment last published, as far as the store knows it."""
 
 from collections.abc import Iterator
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from perf_dagster.results.outcomes import OutcomeReader
+from perf_dagster.results.overview import count_values
 from perf_dagster.results.tables import beside
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES
 from perf_dagster.store.database import ROWS_PER_STATEMENT
@@ -16,13 +18,23 @@ PUBLISHED_AT = "published_at"  # likewise, by the store's clock
 LAST_PERIOD = "last_published_period"  # in the batch's state
 
 
+@runtime_checkable
+class ReadableSink(Protocol):
+    """The store has no values of an upserted table's earlier nights, so they are read where they went."""
+
+    def label_counts(self, column: str) -> dict[Any, int]: ...
+
+    def read(self) -> pa.Table | None: ...
+
+
 class PublishedRows:
     """The rows of the published plan or, since an upsert's plan holds only some, of `Plans.upserted`."""
 
-    def __init__(self, plans: Plans, plan: Plan | None) -> None:
+    def __init__(self, plans: Plans, plan: Plan | None, sink: object = None) -> None:
         self.plan = plan
         self.is_upserted = bool(plan and plan.published and plan.summary.upsert)
         self._plans = plans
+        self._table = sink if self.is_upserted and isinstance(sink, ReadableSink) else None
 
     @property
     def count(self) -> int:
@@ -52,8 +64,16 @@ class PublishedRows:
             for start in range(0, len(rows), ROWS_PER_STATEMENT):
                 yield reader.read(rows.slice(start, ROWS_PER_STATEMENT)).answers
 
+    def label_counts(self, reader: OutcomeReader, column: str) -> Iterator[dict[Any, int]]:
+        """How many published rows have each value, in parts that add up."""
+        if self._table is not None:
+            return iter([self._table.label_counts(column)])
+        return (count_values(rows[column]) for rows in self.answers(reader) if column in rows.column_names)
+
     def results(self, reader: OutcomeReader, constants: dict[str, pa.Scalar]) -> list[pa.Table] | None:
         """The whole published table, in memory."""
+        if self._table is not None:
+            return None if (whole := self._table.read()) is None else [whole]
         if self.plan is None:
             return None
         carried = pa.concat_tables(

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import pyarrow as pa
+
 from perf_dagster.engine.definition import BatchDefinition
 from perf_dagster.engine.errors import GuardError, UnusablePlanError
 from perf_dagster.engine.judging.judgement import Judgement
@@ -27,6 +29,14 @@ class TableSink(Sink[Any]):
     def has_rows(self) -> bool:
         with self.table.published(self._partition) as table:
             return table.has_rows()
+
+    def label_counts(self, column: str) -> dict[Any, int]:
+        with self.table.published(self._partition) as table:
+            return table.counts(column) if column in table.existing else {}
+
+    def read(self) -> pa.Table | None:
+        with self.table.published(self._partition) as table:
+            return table.read().read_all() if table.existing else None
 
     def check(self, schemas: Schemas) -> None:
         published, keys = self._plans.published(), list(self._definition.rows.key_columns)

@@ -11,7 +11,7 @@ from perf_dagster.store.answers import FINGERPRINT_BYTES, ROW_BYTES, answer_id
 from perf_dagster.store.database import Database, pieces
 from perf_dagster.store.leases import live_claims
 from perf_dagster.store.plans import PLANNING, Plan, PlanSummary
-from perf_dagster.store.schema import answers, batches, plan_duplicates, plan_files, plans
+from perf_dagster.store.schema import answers, batches, plan_duplicates, plan_files, plans, upserted
 from perf_dagster.store.submissions import FORGOTTEN, Submission, Submissions
 
 
@@ -80,6 +80,7 @@ class Erasure:
         for piece in pieces(list(self._prefixes)):
             self._db.execute(
                 *(table.delete().where(self._of(table, prefix)) for prefix in piece for table in tables),
+                upserted.delete().where(upserted.c.batch == self._batch, upserted.c.row_id.in_(piece)),
                 plan_duplicates.delete().where(ours, sa.or_(*(row.in_(piece) for row in rows))),
             )
 

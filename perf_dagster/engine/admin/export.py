@@ -41,6 +41,11 @@ class Export:
             raise BatchError(
                 f"{batch.name} has not been published. To export its answers so far, add --latest."
             )
+        if plan.summary.adds_rows and not latest:
+            raise BatchError(
+                f"{batch.name} is upserted, so only the warehouse has its whole table. Read that, or export "
+                "the last run's rows with --latest."
+            )
         self.plan = plan
         self._answers = batch.answers
         self._latest = latest

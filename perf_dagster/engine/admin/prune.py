@@ -14,6 +14,7 @@ from perf_dagster.records import BatchError
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import SHARDS
 from perf_dagster.store.database import pieces
+from perf_dagster.store.upserted import upserted_ids
 
 
 class Kept(Enum):
@@ -69,6 +70,7 @@ class Pruning:
         batch = self._batch
         for submission in batch.submissions.open():
             yield [row.id for row in batch.submissions.rows(submission)]
+        yield from upserted_ids(batch.db, batch.id)
         for plans in batch.all_plans():
             for plan in plans.all():
                 yield from plans.contents(plan).used_ids()

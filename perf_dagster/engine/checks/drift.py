@@ -50,11 +50,14 @@ class DriftCheck(TableCheck):
 
     def evaluate(self, job: "Job", tables: "Tables", published: PublishedRows) -> CheckResult:
         reference, where = _reference(job, published)
-        old = self._counts(reference.answers(job.reader))
+        old = self._counts(reference.label_counts(job.reader, self._field))
         if not old:
             return CheckResult(passed=True, reason=f"No {self._field} is published to compare with.")
         is_new = _new_or_renewed(job, published, tables.source.starts[-1])
-        new = self._counts(rows.filter(is_new[rows[POSITION.name].to_numpy()]) for rows in tables.answers())
+        labels = (
+            rows[self._field].filter(is_new[rows[POSITION.name].to_numpy()]) for rows in tables.answers()
+        )
+        new = self._counts(map(count_values, labels))
         if not new:
             return CheckResult(passed=True, reason="No row is new or renewed.", metadata={"new_rows": 0})
         shift = measure_shift(new, old)
@@ -76,11 +79,10 @@ class DriftCheck(TableCheck):
             },
         )
 
-    def _counts(self, chunks: Iterator[pa.Table]) -> Counter[Any]:
+    def _counts(self, parts: Iterator[dict[Any, int]]) -> Counter[Any]:
         counts: Counter[Any] = Counter()
-        for chunk in chunks:
-            if self._field in chunk.column_names:
-                counts.update(count_values(chunk[self._field]))
+        for part in parts:
+            counts.update(part)
             if len(counts) > MAX_LABELS:
                 raise BatchError(f"{self._field} has over {MAX_LABELS:,} values, so it is not a label.")
         return counts

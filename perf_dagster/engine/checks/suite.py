@@ -71,6 +71,8 @@ class CheckSuite:
             assert isinstance(check, TableCheck)
             if pending:
                 return not_evaluated(f"{pending:,} of {plan.rows:,} rows have no outcome.")
+            if plan.summary.adds_rows and not plan.rows:
+                return CheckResult(passed=True, reason="There are no new rows.")
             return check.evaluate(self._job, tables, published)
 
         return {check.name: self._result(check, plan, partial(evaluate, check)) for check in self._checks}

@@ -5,7 +5,7 @@ import hashlib
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from perf_dagster.engine.definition import BatchDefinition
+from perf_dagster.engine.definition import BatchDefinition, short_hash
 from perf_dagster.results.corrections import COLUMN, Corrector, read_corrections
 from perf_dagster.results.extraction import encode_json
 from perf_dagster.store.answers import FINGERPRINT_BYTES, Answers, answer_id
@@ -25,6 +25,11 @@ class PlannedCorrections:
         self._is_complete = pa.array(map(is_complete, corrections), pa.bool_())
         self.matched: set[str] = set()
         self.digest = hashlib.sha256()  # other corrections make another plan
+
+    @property
+    def version(self) -> str:
+        """Of all the corrections, whether or not the plan has their rows."""
+        return short_hash([self.keys.to_pylist(), self._values.cast(pa.string()).to_pylist()])
 
     def mark(self, rows: pa.Table) -> pa.Table:
         """`rows` are scanned rows, in source order."""

@@ -3,21 +3,23 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import pyarrow as pa
 
-from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.definition import short_hash
-from perf_dagster.engine.judging.tables import Partition
 from perf_dagster.engine.options import PlanOptions
+from perf_dagster.engine.planning.corrections import PlannedCorrections
 from perf_dagster.engine.table_sink import TableSink
 from perf_dagster.engine.upserts import CURSOR
 from perf_dagster.inputs import canonical_key
 from perf_dagster.records import BatchError
-from perf_dagster.store.plans import Cursor, Plans, Upsert
+from perf_dagster.store.plans import Cursor, Upsert
 from perf_dagster.warehouse import Position, SqlQuery
+
+if TYPE_CHECKING:
+    from perf_dagster.engine.job import Job
 
 
 class Increment(NamedTuple):
@@ -27,15 +29,14 @@ class Increment(NamedTuple):
 
 @contextmanager
 def open_increment(
+    job: "Job",
     source: object,
-    bound: BoundDefinition,
-    plans: Plans,
-    partition: Partition,
     options: PlanOptions,
     sink: object,
+    corrections: PlannedCorrections | None,
 ) -> Iterator[Increment]:
     """Only a `TableSink` takes upserts. For any other, the whole source is read."""
-    definition = bound.definition
+    definition, plans, partition = job.definition, job.plans, job.partition
     if options.full_refresh and not definition.upserts:
         raise BatchError('full_refresh is for write="upsert". Any other run reads the whole source.')
     table = sink if isinstance(sink, TableSink) and definition.upserts else None
@@ -46,8 +47,9 @@ def open_increment(
 
     context, after, keys = "", None, {}
     if table and source.cursor:
-        # Whatever would change rows that are already published. The cursor holds only while this does.
-        context = short_hash([bound.definition_hash, definition.output.column_schema, table.table.address])
+        # A change in any of these reaches rows that are already published, so the cursor starts again.
+        shape = [definition.output.column_schema, corrections and corrections.version, table.table.address]
+        context = short_hash([job.bound.definition_hash, *shape])
         last = msgspec.convert(plans.state.get(CURSOR), Cursor | None)
         needs_every_row = options.full_refresh or options.refresh
         if last and last.context == context and not needs_every_row and table.has_rows():

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from perf_dagster.engine.bound import BoundDefinition
-from perf_dagster.engine.checks.check import LoadTable
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.packing.reuse import SingleAnswers
 from perf_dagster.engine.planning.changes import definition_diff, describe, keep_samples, last_description
@@ -95,15 +94,13 @@ class Planner:
         upsert: Upsert | None,
         job: str,
         schemas_for: Callable[[pa.Schema], Schemas],
-        load: LoadTable,
+        corrections: PlannedCorrections | None,
     ) -> PlanReport:
         """`schemas_for` gives the two tables' schemas for the carried columns, or refuses them."""
         self._check_definition()
         for earlier in self._plans.all():
             self._plans.contents(earlier).copy_to_duplicates()
         columns: list[str] = []
-        given = self._definition.corrections
-        corrections = None if given is None else PlannedCorrections(load(given), self._definition)
         is_whole = not upsert or upsert.full_refresh or not self._baseline.is_upserted
 
         with self._plans.draft() as draft, Spill() as by_shard:
