@@ -95,6 +95,11 @@ class Limiter:
         tolerance = self._learnt.tolerance
         self._gate.refused(now, sent_at, tolerated=tolerance is not None and tolerance.covers_refusal(now))
 
+    def too_large(self, size: int) -> None:
+        """A request was refused for its size, so the others need not wait for its tokens."""
+        if not self.exceeded_token_limit(size):  # else it was never charged
+            self._pacer.refund(size)
+
     def timed_out(self, now: float, sent_at: float) -> None:
         self._window.timed_out(now, sent_at)
         self.concurrency = int(self._window.size)

@@ -90,6 +90,12 @@ class Pacer:
                 free_at = start
         self.free_at = free_at
 
+    def refund(self, size: int) -> None:
+        """Take back the tokens of a request that the provider did not count."""
+        for limit in self._paced.values():
+            limit.free_at -= min(limit.per_byte_s * size, limit.longest_s)
+        self.free_at = max((limit.free_at for limit in self._paced.values()), default=self.free_at)
+
     def forgo_catch_up(self, now: float) -> None:
         for limit in self._paced.values():
             limit.free_at = max(limit.free_at, now)

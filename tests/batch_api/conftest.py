@@ -1,13 +1,11 @@
 import pytest
 
-from perf_dagster.engine.sending import step
-from perf_dagster.engine.sending.control import Timing
+from tests.support.jobs import pipeline  # noqa: F401
 
 
 @pytest.fixture
-def openai(pipeline, monkeypatch):
+def openai(pipeline):  # noqa: F811
     """A pipeline of 20 rows. The first goes live, so a first run's batch has 19."""
-    monkeypatch.setattr(step, "TIMING", Timing(listing_lag_s=0.2))
     pipeline.options["delivery"] = "batch_api"
     pipeline.llm["api_key"] = "first-key"
     return pipeline

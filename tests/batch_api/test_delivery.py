@@ -44,6 +44,7 @@ def test_embeddings(openai, provider):
     assert provider.stats.batch_billed > 2500
 
 
+@pytest.mark.through_dagster
 def test_collected_rows_cost_half_and_are_counted_everywhere(either):
     run = either.run()
     table = either.table
@@ -55,9 +56,10 @@ def test_collected_rows_cost_half_and_are_counted_everywhere(either):
     assert sum(bucket["bought"] for bucket in run.buckets.values()) == 20
     last = progress_lines(either, run)[-1]
     assert "20 of 20 rows done" in last
-    assert f"${bill:.4f} spent" in last
+    assert f"${bill:.3g} spent" in last
 
 
+@pytest.mark.through_dagster
 def test_the_job_that_collects_a_batch_reports_it(either, provider):
     leave_out(either)
     provider.configure(batch_hold=False)
@@ -67,6 +69,7 @@ def test_the_job_that_collects_a_batch_reports_it(either, provider):
     assert 0.8 * run.check["total_cost_usd"] < run.check["cost_usd"] < run.check["total_cost_usd"]
 
 
+@pytest.mark.through_dagster
 def test_progress_is_shown_while_waiting_and_the_wait_has_no_limit(either, provider, monkeypatch):
     monkeypatch.setattr(watch, "STATUS_EVERY_S", 0.05)
     monkeypatch.setattr(watch, "FIRST_REPORT_S", 0.05)
@@ -77,6 +80,7 @@ def test_progress_is_shown_while_waiting_and_the_wait_has_no_limit(either, provi
     assert any("waiting for provider batches: 1 out, 0 of 19" in line for line in progress_lines(either, run))
 
 
+@pytest.mark.through_dagster
 @pytest.mark.parametrize(("first", "second"), [("live", "batch_api"), ("batch_api", "live")])
 def test_half_a_table_by_each_delivery(either, first, second):
     half = either.run(["plan", "buckets"], buckets=("000", "001"), delivery=first).billed
@@ -100,6 +104,7 @@ def test_a_batch_of_an_earlier_prompt_is_still_collected(either, provider):
     assert either.run().billed == 0
 
 
+@pytest.mark.through_dagster
 def test_two_workers(either):
     assert either.run(workers=2).success
     assert_each_row_bought_once(either)

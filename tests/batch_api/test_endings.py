@@ -18,6 +18,7 @@ class Label(BaseModel):
     label: str
 
 
+@pytest.mark.through_dagster
 def test_the_rest_of_an_expired_batch_is_sent_again(either, provider, store_url):
     either.store_url = store_url
     provider.configure(batch_fate="expire")
@@ -28,6 +29,7 @@ def test_the_rest_of_an_expired_batch_is_sent_again(either, provider, store_url)
     assert_each_row_bought_once(either)
 
 
+@pytest.mark.through_dagster
 def test_retries_come_from_the_one_pool(either, provider):
     either.source = tickets(100)
     provider.configure(respond=lambda call: Error(500) if call.batch and call.attempt == 1 else None)
@@ -87,6 +89,7 @@ def test_an_account_that_runs_out_stops_the_job(either, provider, step):
     assert_each_row_bought_once(either)
 
 
+@pytest.mark.through_dagster
 @pytest.mark.parametrize("adopted", [False, True])
 def test_an_invalid_reply_is_asked_once_more(either, provider, adopted):
     def respond(call):

@@ -9,7 +9,7 @@ from perf_dagster.testing import Drop, Error
 from tests.batch_api.steering import Steps, assert_each_row_bought_once, release_at, start_child
 from tests.support.pipeline import tickets
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.through_dagster]
 
 UPLOAD = ["before_upload", "after_upload"]
 LATER = ["before_create", "after_create", "after_poll", "after_download", "after_delete"]

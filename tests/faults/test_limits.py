@@ -13,6 +13,7 @@ NO_RETRIES = RetryBudget(max_retries=0)
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 12_000}, {"tokens_per_minute": 240_000}], ids=str)
 # Finding an unstated limit can cost a round of calls, about 170, so that job must be long enough to bear it.
+@pytest.mark.slow
 @pytest.mark.parametrize(("headers", "rows", "most_throttled"), [(True, 1500, 0.01), (False, 4000, 0.05)])
 def test_an_unconfigured_limit_is_learnt_and_no_row_is_lost(
     pipeline, provider, limit, headers, rows, most_throttled
@@ -46,6 +47,7 @@ def test_a_retry_after_beyond_the_wait_budget_stops_the_run(pipeline, provider):
     assert run.sent <= 4
 
 
+@pytest.mark.slow
 def test_a_server_that_queues_in_silence_gets_no_timeout_storm(pipeline, provider):
     pipeline.source, pipeline.llm["timeout_s"] = tickets(300), 1.5
     provider.configure(slots=1, latency_s=0.03)

@@ -42,6 +42,7 @@ def test_no_server_at_all_stops_the_run_and_blames_no_row(pipeline, provider):
     assert pipeline.run("gate").check["pending"] == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("down", ["answers 503", "refuses connections"])
 @pytest.mark.parametrize(("seconds", "after"), [(0.5, 300), (3, 300), (3, 0)])
 def test_an_outage_shorter_than_the_wait_budget_fails_no_row(pipeline, provider, down, seconds, after):

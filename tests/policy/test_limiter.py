@@ -175,3 +175,11 @@ def test_no_history_leaves_it_unable_to_send(history):
         assert msgspec.json.decode(msgspec.json.encode(report), type=LimiterReport) == report
         assert 1 <= limiter.concurrency <= 8
         assert 0 <= limiter.delay(now) < math.inf
+
+
+def test_a_request_that_is_refused_for_its_size_holds_up_no_other():
+    limiter = Limiter(max_concurrency=8, timeout_s=600, configured=StatedLimits(tokens=60_000))
+    limiter.sent(0, 200_000)
+    assert limiter.delay(1) > 45
+    limiter.too_large(200_000)
+    assert limiter.delay(1) == 0

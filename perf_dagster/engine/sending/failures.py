@@ -45,6 +45,8 @@ class FailedCalls:
             fault = Fault(FaultKind.REJECTED, "request_too_large", message)
         elif self._is_rate_quota(client, fault):
             fault = replace(fault, kind=FaultKind.THROTTLED)
+        elif fault.cause == "request_too_large":
+            client.limiter.too_large(size)
 
         if fault.kind in _MAY_MEAN_TOO_MANY_ROWS and client.call_size.explains_failure(len(call)):
             self._backlog.add_first(call)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from perf_dagster.engine.bound import BoundDefinition
@@ -75,6 +75,7 @@ class LivePass:
         )
         self._clients: list[ModelClient] = []  # the model's, then the fallback's
         self._ending = False
+        self._drained = asyncio.Event()
         self._answered_elsewhere: int | None = None
 
     async def run(self, *, is_trial: bool) -> None:
@@ -103,7 +104,7 @@ class LivePass:
             if is_trial:
                 self._retries.give_up_all()
             self._writes.close()
-            checking_in.cancel()
+            self._drained.set()
             await asyncio.wait([writing, feeding, checking_in, *endless])
 
     def _start(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -154,7 +155,8 @@ class LivePass:
                 await asyncio.sleep(self._timing.check_in_s)
 
     async def _keep_in_touch(self) -> None:
-        while True:
+        """It is never cancelled: a release that was cut short would leave its shards claimed."""
+        while not self._drained.is_set():
             wants_more = bool(self._backlog) or not (self._feed.exhausted or self._feed.blocked)
             for client in self._clients:
                 if client.is_open or client.in_flight:
@@ -163,7 +165,8 @@ class LivePass:
             if not wants_more and self._cost_cap:
                 await self._cost_cap.give_back_spare()
             await self._notice_answers_elsewhere()
-            await asyncio.sleep(self._timing.check_in_s)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._drained.wait(), self._timing.check_in_s)
 
     async def _notice_answers_elsewhere(self) -> None:
         """Our last rows may all fail by their own fault. If other workers get answers, it is no outage."""
