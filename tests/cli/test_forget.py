@@ -154,6 +154,7 @@ def test_a_reply_from_a_provider_batch_that_is_out_is_billed_and_dropped(
 ):
     pipeline.options |= {"delivery": "batch_api", "pack": pack}
     if pack:
+        pipeline.source = customers(400)  # a sample of them is asked live
         provider.configure(respond=None)
     leave_out(pipeline)
     assert "submissions" in traces(pipeline.store_url)
