@@ -6,11 +6,11 @@ import dagster as dg
 import pandas as pd
 from pydantic import BaseModel, Field
 
-from perf_dagster import BatchResource, CommitPolicy, llm_batch
+from perf_dagster import Accuracy, BatchResource, CommitPolicy, llm_batch
 from perf_dagster.example.provider import real_provider, simulated_provider
-from perf_dagster.example.tickets import BAD_TICKETS, make_tickets
+from perf_dagster.example.tickets import BAD_ADVICE, BAD_TICKETS, make_labelled_tickets, make_tickets
 
-GROUP = "support"
+GROUP, DRAFT_GROUP = "support", "bad_prompt"
 BATCH_ID = "example_triage"  # apart from a batch of your own named triage, should they share a store
 
 
@@ -56,16 +56,40 @@ def triage_report(context: dg.AssetExecutionContext, triage: pd.DataFrame) -> pd
     return report
 
 
+@dg.asset(group_name=DRAFT_GROUP, kinds={"pandas"})
+def labelled_tickets() -> pd.DataFrame:
+    """Some of the made-up tickets, with their right category."""
+    return make_labelled_tickets()
+
+
+draft = llm_batch(
+    "draft_triage",
+    source=tickets,
+    key="ticket_id",
+    prompt=f"{BAD_ADVICE} Triage this support ticket: {{text}}",
+    output=Triage,
+    checks=[Accuracy(labelled_tickets, {"category": "true_category"}, at_least=0.9)],
+    batch_id="example_draft_triage",
+    group_name=DRAFT_GROUP,
+    description="The triage with a bad prompt. Its accuracy check stops it after the labelled tickets.",
+)
+
 assets = [tickets, *triage.assets, triage_report]
 
 defs = dg.Definitions(
-    assets=assets,
+    assets=[*assets, labelled_tickets, *draft.assets],
     jobs=[
-        dg.define_asset_job("triage_tickets", description="Runs the whole example, and publishes it."),
+        dg.define_asset_job("triage_tickets", assets, description="Triages the tickets, and publishes them."),
         dg.define_asset_job(
             "see_a_held_batch",
+            assets,
             description="Adds bad tickets, so that triage is held and its report stays as it was.",
             config=dg.RunConfig(ops={"tickets": TicketsConfig(with_bad_ones=True)}),
+        ),
+        dg.define_asset_job(
+            "see_a_bad_prompt",
+            [tickets, labelled_tickets, *draft.assets],
+            description="Tries a prompt that gives all tickets one category, and buys only the labelled.",
         ),
     ],
     resources={"batch": BatchResource(), "llm": real_provider() or simulated_provider},

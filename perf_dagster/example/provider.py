@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from perf_dagster import BatchError, OpenAIProvider
-from perf_dagster.example.tickets import PROBLEMS, URGENT_ENDING
+from perf_dagster.example.tickets import BAD_ADVICE, URGENT_ENDING, find_problem
 from perf_dagster.testing import Call, SimulatedProvider
 
 ENDPOINT_VARIABLE = "PERF_DAGSTER_EXAMPLE_ENDPOINT"
@@ -48,8 +48,8 @@ def simulated_provider(context: dg.InitResourceContext) -> Iterator[OpenAIProvid
 
 
 def _answer(call: Call) -> dict[str, object] | str:
-    for category, problems in PROBLEMS.items():
-        for problem in problems:
-            if found := re.search(problem.format(r"order \d+"), call.prompt):
-                return {"category": category, "urgent": URGENT_ENDING in call.prompt, "summary": found[0]}
-    return "Roses are red, violets are blue."
+    if (problem := find_problem(call.prompt)) is None:
+        return "Roses are red, violets are blue."
+    category, summary = problem
+    category = "billing" if BAD_ADVICE in call.prompt else category
+    return {"category": category, "urgent": URGENT_ENDING in call.prompt, "summary": summary}
