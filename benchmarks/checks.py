@@ -10,12 +10,10 @@ import pandas as pd
 from pyarrow import parquet
 
 from benchmarks import inputs
-from benchmarks.contenders.task import ANSWERS_FILE, PROMPT
+from benchmarks.contenders.task import ANSWERS_FILE, PROMPT, Task
 from benchmarks.scenarios import Entry
-from benchmarks.server import EMBEDDING_DIMENSIONS
-from perf_dagster.testing import default_answer, default_embedding
-
-_COLUMNS = {"structured": "category", "embeddings": "embedding"}
+from benchmarks.server import EMBEDDING_DIMENSIONS, answer_to
+from perf_dagster.testing import default_embedding
 
 
 class InvalidRunError(Exception):
@@ -29,28 +27,28 @@ def check_bill(stats: Mapping[str, Any], rows: int) -> None:
         )
 
 
-def check_answers(entry: Entry, folder: Path, parts: Sequence[range]) -> None:
-    tables = (table for ids in parts for table in inputs.blocks(ids, entry.row_bytes))
+def check_answers(entry: Entry, task: Task, parts: Sequence[range]) -> None:
+    tables = (table for ids in parts for table in inputs.blocks(ids, entry.row_bytes, entry.keep_bytes))
     texts = (text for table in tables for text in table["text"].to_pylist())
-    for row, (text, answer) in enumerate(zip_longest(texts, _answers(entry, folder))):
-        if text is None or answer is None or not _is_right(entry.kind, PROMPT.format(text=text), answer):
+    for row, (text, answer) in enumerate(zip_longest(texts, _answers(entry, task))):
+        if text is None or answer is None or not _is_right(entry, PROMPT.format(text=text), answer):
             raise InvalidRunError(f"row {row} has the wrong answer, {answer!r:.80}")
 
 
-def _is_right(kind: str, prompt: str, answer: Any) -> bool:
-    if kind == "embeddings":  # a peer hands in the first number of each vector
+def _is_right(entry: Entry, prompt: str, answer: Any) -> bool:
+    if entry.kind == "embeddings":  # a peer hands in the first number of each vector
         first = float(answer) if isinstance(answer, str) else answer[0]
         return bool(np.float32(first) == default_embedding(prompt, EMBEDDING_DIMENSIONS)[0])
-    return bool(answer if kind == "structured" else answer == default_answer(prompt))
+    return bool(answer if entry.kind == "structured" else answer == answer_to(prompt, entry.reply_bytes))
 
 
-def _answers(entry: Entry, folder: Path) -> Iterator[Any]:
-    column = _COLUMNS.get(entry.kind, "answer")
+def _answers(entry: Entry, task: Task) -> Iterator[Any]:
+    folder, column = Path(task.folder), task.answer_column
     if entry.contender != "ours":
         with (folder / ANSWERS_FILE).open() as lines:
             yield from (line.removesuffix("\n") for line in lines)
     elif entry.destination == "parquet":
-        for chunk in parquet.ParquetFile(folder / "triage.parquet").iter_batches(columns=[column]):
-            yield from chunk[column].to_pylist()
+        for chunk in parquet.ParquetFile(folder / "triage.parquet").iter_batches(2_000, columns=[column]):
+            yield from chunk[column].to_numpy(zero_copy_only=False)
     else:
         yield from pd.read_pickle(folder / "tables" / "triage")[column]

@@ -11,6 +11,7 @@ REQUIREMENTS = {
     "lm-deluge": ["lm-deluge==0.0.168", "uvloop"],
     "openai": ["openai[aiohttp]==3.77.0", "uvloop"],
     "curator": ["bespokelabs-curator==0.1.31"],
+    "ondine": ["ondine[performance]==2.1.1"],
     "bargain": ["bargain==0.1.3", "huggingface-hub", "onnxruntime", "scikit-learn", "tokenizers<0.23"],
 }
 

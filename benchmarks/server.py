@@ -1,4 +1,4 @@
-"""The simulated provider, as a process of its own."""
+"""The simulated provider, as a process of its own. `python -m benchmarks.server ENTRY_JSON` runs it."""
 
 import json
 import subprocess
@@ -6,24 +6,30 @@ import sys
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
+from zlib import crc32
 
+from benchmarks.inputs import corpus
 from benchmarks.scenarios import Entry
+from perf_dagster.testing import default_answer
+from perf_dagster.testing.__main__ import main as simulator
 
 EMBEDDING_DIMENSIONS = 1536
 MAX_PROMPTS_COUNTED = 2_000_000  # each takes 200 bytes of the server's memory
 
 
+def answer_to(prompt: str, reply_bytes: int) -> str:
+    if not reply_bytes:
+        return default_answer(prompt)
+    start = crc32(prompt.encode()) % (len(corpus()) - reply_bytes)
+    return corpus()[start : start + reply_bytes].strip()
+
+
 @contextmanager
 def serve(entry: Entry) -> Iterator[str]:
     """Yields its base URL."""
-    command = [
-        *(sys.executable, "-m", "perf_dagster.testing"),
-        f"--latency-s={entry.latency_s}",
-        f"--latency-sigma={entry.latency_sigma}",
-        f"--embedding-dimensions={EMBEDDING_DIMENSIONS}",
-        "--count-prompts" if entry.rows <= MAX_PROMPTS_COUNTED else "--no-count-prompts",
-    ]
+    command = [sys.executable, "-m", "benchmarks.server", json.dumps(asdict(entry))]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout is not None
@@ -35,3 +41,21 @@ def serve(entry: Entry) -> Iterator[str]:
 def stats(base_url: str) -> Any:
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{base_url}/_stats") as response:
         return json.load(response)
+
+
+def main(entry: Entry) -> None:
+    if entry.reply_bytes:
+        corpus()  # before the clock starts
+    assert simulator.callback is not None
+    simulator.callback(
+        respond=(lambda call: answer_to(call.prompt, entry.reply_bytes)) if entry.reply_bytes else None,
+        latency_s=entry.latency_s,
+        latency_sigma=entry.latency_sigma,
+        embedding_dimensions=EMBEDDING_DIMENSIONS,
+        count_prompts=entry.rows <= MAX_PROMPTS_COUNTED,
+        record=False,
+    )
+
+
+if __name__ == "__main__":
+    main(Entry(**json.loads(sys.argv[1])))

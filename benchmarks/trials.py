@@ -45,13 +45,15 @@ class Bench:
             for night in range(1 + (self.nights if entry.new_rows else 0)):
                 start = parts[-1].stop if parts else 0
                 parts.append(range(start, start + (entry.new_rows if night else entry.rows)))
-                file = input_file(self.data / "inputs", parts[-1], entry.row_bytes, _suffix(entry))
+                file = input_file(
+                    self.data / "inputs", parts[-1], entry.row_bytes, _suffix(entry), entry.keep_bytes
+                )
                 (folder / f"rows-{night:04d}{file.suffix}").hardlink_to(file)
                 used = self._run(entry, task)
                 rows = parts[-1].stop
                 if CONTENDERS[entry.contender].answers:
                     checks.check_bill(server.stats(task.base_url), rows)
-                    checks.check_answers(entry, folder, parts)
+                    checks.check_answers(entry, task, parts)
                 label = f"{entry.label}, night {night}" if night else entry.label
                 yield Figures(label, rows, notes=_notes(folder), **used)
 
@@ -91,9 +93,9 @@ def _task(entry: Entry, folder: Path, stack: ExitStack) -> Task:
 
 def _suffix(entry: Entry) -> str:
     """Peers read JSON Lines, so that they need not import pandas or pyarrow."""
-    if not CONTENDERS[entry.contender].in_dagster:
+    if not CONTENDERS[entry.contender].reads_tables:
         return "jsonl"
-    return "csv" if entry.source == "csv" else "parquet"
+    return "parquet" if entry.source == "dataframe" else entry.source
 
 
 def _notes(folder: Path) -> str:

@@ -20,8 +20,9 @@ class Task:
     folder: str  # for whatever the contender writes
     concurrency: int = 256
     kind: str = "text"  # or structured, responses, messages, embeddings
-    source: str = "dataframe"  # or csv, parquet
+    source: str = "dataframe"  # or csv, jsonl, parquet
     destination: str = "dataframe"  # or parquet
+    keep_bytes: int = 0  # of a column named `page`, which the result keeps
     delivery: str = "live"
     executor: str = "in_process"
     workers: int = 1
@@ -45,6 +46,10 @@ class Task:
         """One that genai-prices knows, so that pricing is part of the work."""
         special = {"messages": "claude-haiku-4-5", "embeddings": "text-embedding-3-small"}
         return special.get(self.kind, "gpt-4o-mini")
+
+    @property
+    def answer_column(self) -> str:
+        return {"structured": "category", "embeddings": "embedding"}.get(self.kind, "answer")
 
     def prompts(self) -> Iterator[str]:
         with open(self.input) as lines:

@@ -3,7 +3,7 @@ from click.testing import CliRunner
 
 from benchmarks import checks, inputs
 from benchmarks.__main__ import main
-from benchmarks.contenders.task import ANSWERS_FILE, PROMPT
+from benchmarks.contenders.task import ANSWERS_FILE, PROMPT, Task
 from benchmarks.scenarios import Entry
 from perf_dagster.testing import default_answer
 
@@ -19,6 +19,14 @@ def test_a_tiny_scenario_gives_a_checked_row_for_each_contender(tmp_path):
     assert [note.split()[0] for note in ours[-1].split(", ")] == ["plan", "buckets", "gate", "store"]
 
 
+@pytest.mark.slow
+def test_run_is_a_contender_too(tmp_path):
+    result = CliRunner().invoke(main, ["main", "--scale=0.001", "-c", "ours-run", f"--data={tmp_path}"])
+
+    assert result.exit_code == 0, result.output
+    assert result.stdout.splitlines()[-1].startswith("| main | ours-run | 100 |")
+
+
 @pytest.mark.parametrize(("billed", "rebilled"), [(9, 0), (11, 1), (10, 1)])
 def test_a_wrong_bill_voids_a_run(billed, rebilled):
     with pytest.raises(checks.InvalidRunError, match="for 10 rows"):
@@ -32,4 +40,4 @@ def test_a_missing_misplaced_or_extra_answer_voids_a_run(tmp_path, order):
     (tmp_path / ANSWERS_FILE).write_text("\n".join(answers[row] for row in order))
 
     with pytest.raises(checks.InvalidRunError, match="wrong answer"):
-        checks.check_answers(Entry("bare"), tmp_path, [range(3)])
+        checks.check_answers(Entry("bare"), Task("", "", str(tmp_path)), [range(3)])

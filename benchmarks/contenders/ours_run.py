@@ -1,0 +1,17 @@
+"""perf_dagster through `LLMBatch.run`, as in a script: the same engine and store, with no Dagster run."""
+
+import time
+from pathlib import Path
+
+from benchmarks.contenders.batch import batch_of, provider_of, read_frame, store_of
+from benchmarks.contenders.task import NOTES_FILE, Task
+
+task = Task.from_command_line()
+frame = read_frame(task)
+started = time.perf_counter()
+table = batch_of(task).run(frame, llm=provider_of(task), store=store_of(task)).table
+Path(task.folder, NOTES_FILE).write_text(f"run() itself {time.perf_counter() - started:.2f} s")
+if task.kind == "embeddings":
+    task.hand_in(float(vector[0]) for vector in table["embedding"])
+else:
+    task.hand_in(table[task.answer_column].tolist())
