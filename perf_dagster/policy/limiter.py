@@ -20,7 +20,7 @@ from perf_dagster.records import StatedLimits, Usage
 
 TARGET_UTILIZATION = 0.8
 _RETUNE_S = 0.05  # rates and percentiles are worked out this often, not once a reply
-_SHORTEST_SLOT_S = 0.1  # a slot is also held while its answer is committed
+_SHORTEST_SLOT_S = 0.1  # a slot is also held while its reply is stored
 _REPORT_LAG_S = 1.0  # a peer's report may be this much older than it says
 
 

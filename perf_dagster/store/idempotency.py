@@ -8,7 +8,15 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from perf_dagster.policy import IdempotencyLookup, IdempotencyState
-from perf_dagster.store.answers import FINGERPRINT_BYTES, Answers, FailedAttempt, StoredReply, answer_id
+from perf_dagster.store.answers import (
+    FINGERPRINT_BYTES,
+    ID_BYTES,
+    SHARD_PREFIXES,
+    Answers,
+    FailedAttempt,
+    StoredReply,
+    answer_id,
+)
 from perf_dagster.store.database import Database, pieces
 from perf_dagster.store.leases import Lease, live_claims
 from perf_dagster.store.schema import claims
@@ -71,8 +79,7 @@ class IdempotencyStore:
         # The rows of a shard that we have begun are ours to work on, so for us they are fresh.
         scopes = list({key.scope for key in keys if key.id == key.scope or key.scope not in self._begun})
         # Claims are read first: a key that is completed between the two reads must not look fresh.
-        queries = (live_claims(self._db, self._batch).where(claims.c.scope.in_(s)) for s in pieces(scopes))
-        claimed = {scope for query in queries for (scope,) in self._db.rows(query)}
+        claimed = self._claimed(scopes) if scopes else set()
         done = self._done(keys)
         return [done.get(key.id, IN_FLIGHT if key.scope in claimed else FRESH) for key in keys]
 
@@ -152,14 +159,24 @@ class IdempotencyStore:
             self._lease = None
             self._begun.clear()
 
+    def _claimed(self, scopes: Sequence[bytes]) -> set[bytes]:
+        live = live_claims(self._db, self._batch)
+        if scopes[0] in SHARD_PREFIXES:  # so few that reading them all is quicker than naming them
+            return {scope for (scope,) in self._db.rows(live)}.intersection(scopes)
+        queries = (live.where(claims.c.scope.in_(piece)) for piece in pieces(scopes))
+        return {scope for query in queries for (scope,) in self._db.rows(query)}
+
     def _expiry(self) -> float:
         return 0.0 if self._window is None else self._db.clock() - self._window.total_seconds()
 
     def _done(self, keys: Sequence[Key]) -> dict[bytes, IdempotencyLookup]:
-        """Only text keys come with their results. A batch reads its replies when it judges them."""
+        """Only text keys come with their results. A batch reads its replies when it judges them.
+
+        A shard has no result, and is never done.
+        """
         expiry = self._expiry()
         columns = ["revision", "bought_at", *(["reply"] if keys and keys[0].id == keys[0].scope else [])]
-        stored = self._answers.find([key.id for key in keys], *columns)
+        stored = self._answers.find([key.id for key in keys if len(key.id) == ID_BYTES], *columns)
         return {
             key.id: IdempotencyLookup(DONE.state, row[3].decode(errors="surrogatepass"))
             if len(row) > 3

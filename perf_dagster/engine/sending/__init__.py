@@ -1,1 +1,1 @@
-"""Runs the buckets of a plan: feed, limit, send, retry, commit."""
+"""Runs the buckets of a plan: turns its requests into stored replies. Start at step.py."""

@@ -113,8 +113,8 @@ class Dispatcher:
             sent_at, outage = monotonic(), client.outage
             number = outage.sent(sent_at, is_evidence=first.state in OUTAGE_WITNESSES)
             result = await caller.call(prompts, first.files or {})
-            client.follow_limiter()
             if isinstance(result, Fault):
+                client.follow_limiter()  # a 429's headers may show that the request is too large
                 self._failed_calls.add(client, call, size, sent_at, number, result)
             else:
                 self._replied(client, call, size, sent_at, result)
