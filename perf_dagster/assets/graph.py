@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from perf_dagster.assets.layout import CHECK, Layout
+from perf_dagster.assets.run_config import steps
 from perf_dagster.assets.side_tables import side_assets
 from perf_dagster.engine.options import PlanOptions
 
@@ -47,7 +48,9 @@ def _plan(layout: Layout) -> dg.AssetsDefinition:
         deps=[*([source.key] if source.key and not loads else []), *(layout.deps or [])],
         description=(
             "Reads and checks the source, and works out which requests are still to be sent. It sends "
-            "nothing, so materializing it alone is a dry run."
+            "nothing, so materializing it alone is a dry run.\n\nIts run config repairs a batch. For "
+            "example, to buy the rows with the keys 17 and 42 again:\n\n"
+            + steps(layout, "", "redo: [17, 42]")
         ),
         kinds={"plan"},
         config_schema=config,

@@ -11,19 +11,15 @@ from perf_dagster.example.provider import real_provider, simulated_provider
 from perf_dagster.example.tickets import BAD_ADVICE, BAD_TICKETS, make_labelled_tickets, make_tickets
 
 GROUP, DRAFT_GROUP = "support", "bad_prompt"
+# It has no run config, as Dagster would fail a backfill that adds a repair to it.
+HELD_JOB = "see_a_held_batch"
 BATCH_ID = "example_triage"  # apart from a batch of your own named triage, should they share a store
 
 
-class TicketsConfig(dg.Config):
-    with_bad_ones: bool = Field(
-        default=False, description=f"Add {BAD_TICKETS} blank and spam tickets, so that the batch is held."
-    )
-
-
 @dg.asset(group_name=GROUP, kinds={"pandas"})
-def tickets(config: TicketsConfig) -> pd.DataFrame:
+def tickets(context: dg.AssetExecutionContext) -> pd.DataFrame:
     """Made-up support tickets."""
-    return make_tickets(with_bad_ones=config.with_bad_ones)
+    return make_tickets(with_bad_ones=context.job_name == HELD_JOB)
 
 
 class Triage(BaseModel):
@@ -81,10 +77,9 @@ defs = dg.Definitions(
     jobs=[
         dg.define_asset_job("triage_tickets", assets, description="Triages the tickets, and publishes them."),
         dg.define_asset_job(
-            "see_a_held_batch",
+            HELD_JOB,
             assets,
-            description="Adds bad tickets, so that triage is held and its report stays as it was.",
-            config=dg.RunConfig(ops={"tickets": TicketsConfig(with_bad_ones=True)}),
+            description=f"Adds {BAD_TICKETS} bad tickets, so that triage is held until you repair it.",
         ),
         dg.define_asset_job(
             "see_a_bad_prompt",

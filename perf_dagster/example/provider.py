@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import dagster as dg
 
@@ -18,6 +20,7 @@ SIMULATED_NOTICE = (
 )
 
 _MODEL = "simulated-model"
+_SPAM_SEEN = Path(".perf_dagster/example_spam.txt")  # beside the answers, so that both are deleted together
 
 
 def real_provider() -> OpenAIProvider | None:
@@ -38,7 +41,8 @@ def simulated_provider(context: dg.InitResourceContext) -> Iterator[OpenAIProvid
     """Each step's process serves its own, on a thread that ends with the step."""
     if context.log is not None:
         context.log.info(SIMULATED_NOTICE)
-    with SimulatedProvider(respond=_answer, latency_s=0.1, latency_sigma=0.3) as server:
+    seen = _SPAM_SEEN.read_text().splitlines() if _SPAM_SEEN.exists() else []
+    with SimulatedProvider(respond=partial(_answer, seen), latency_s=0.1, latency_sigma=0.3) as server:
         yield OpenAIProvider(
             base_url=server.base_url,
             endpoint_id="simulated",  # the port differs each time, and must not make the answers look new
@@ -47,8 +51,14 @@ def simulated_provider(context: dg.InitResourceContext) -> Iterator[OpenAIProvid
         )
 
 
-def _answer(call: Call) -> dict[str, object] | str:
+def _answer(spam_seen: list[str], call: Call) -> dict[str, object] | str:
+    """Spam fools the model in the first run that sends it, so that asking again is a repair that works."""
+    if call.prompt in spam_seen:
+        return {"category": "account", "urgent": False, "summary": "Spam"}
     if (problem := find_problem(call.prompt)) is None:
+        _SPAM_SEEN.parent.mkdir(exist_ok=True)
+        with _SPAM_SEEN.open("a") as file:
+            print(call.prompt, file=file)
         return "Roses are red, violets are blue."
     category, summary = problem
     category = "billing" if BAD_ADVICE in call.prompt else category

@@ -47,7 +47,8 @@ def make_tickets(*, with_bad_ones: bool = False) -> pd.DataFrame:
         for number in range(TICKETS)
     ]
     if with_bad_ones:
-        texts += [f"{SPAM} {number}" if number % 2 else "" for number in range(BAD_TICKETS)]
+        # Few enough are blank that the table is published once the spam has answers.
+        texts += [f"{SPAM} {number}" if number % 3 else "" for number in range(BAD_TICKETS)]
     ids = range(1, len(texts) + 1)
     customers = [f"C{id * 37 % _CUSTOMERS:03d}" for id in ids]
     return pd.DataFrame({"ticket_id": ids, "customer_id": customers, "text": texts})

@@ -19,7 +19,8 @@ def dollars(usd: float | None) -> str:
 
 
 def rounded(usd: float | None) -> float | None:
-    return None if usd is None else round(usd, 12)
+    """To seven digits, and to the cent at least. Dagster draws every digit that a float has."""
+    return None if usd is None else round(usd, 2) if usd >= 1e5 else float(f"{usd:.7g}")
 
 
 def counted(count: int, noun: str) -> str:

@@ -27,6 +27,7 @@ class FailureGroup:
     rows: int = 0
     examples: list[tuple[str, str]] = field(default_factory=list)  # key and message
     positions: list[int] = field(default_factory=list)  # of those rows, in the source
+    replies: list[str | None] = field(default_factory=list)  # to those rows
 
     @property
     def remedy(self) -> str:
@@ -55,10 +56,11 @@ class Overview:
                 del self.labels[name]
 
     def add_failures(self, keys: list[str], positions: Iterable[int], failures: pa.Table) -> None:
-        columns = (failures[name].to_pylist() for name in ("outcome", "cause", "message"))
-        for key, position, outcome, cause, message in zip(keys, positions, *columns, strict=True):
+        columns = (failures[name].to_pylist() for name in ("outcome", "cause", "message", "raw_reply"))
+        for key, position, outcome, cause, message, reply in zip(keys, positions, *columns, strict=True):
             group = self._groups.setdefault((outcome, cause), FailureGroup(outcome, cause))
             group.rows += 1
             if len(group.examples) < EXAMPLES:
                 group.examples.append((key, message))
                 group.positions.append(position)
+                group.replies.append(reply)

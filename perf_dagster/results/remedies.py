@@ -7,15 +7,15 @@ from perf_dagster.results.outputs import CUT_OFF, EMPTY, INVALID, REFUSED
 _BY_CAUSE = {
     CUT_OFF: "Raise max_output_tokens and run again: only the rows that were cut off are sent.",
     INVALID: (
-        "If the replies are fine, fix the output's validators: stored replies are read again for free. "
-        "To buy new ones, run with retry_quarantined: true."
+        "To buy new replies, run with retry_quarantined: true. "
+        "If the replies were right, fix the output's validators instead, which costs nothing."
     ),
-    EMPTY: "Run with retry_quarantined: true to ask for these rows again.",
-    REFUSED: "Change these rows' text, or run with retry_quarantined: true to ask again.",
+    EMPTY: "To buy new replies, run with retry_quarantined: true.",
+    REFUSED: "Change these rows' text. To ask again as they are, run with retry_quarantined: true.",
 }
 _BY_OUTCOME = {
-    Outcome.RETRYABLE: "Run the job again: only the failed rows are sent.",
-    Outcome.PERMANENT: "Fix these rows in the source, or allow for them with max_failure_rate.",
+    Outcome.RETRYABLE: "Run the job again, from its plan: only the failed rows are sent.",
+    Outcome.PERMANENT: "Fix these rows in the source, or raise max_failure_rate to publish without them.",
     Outcome.QUARANTINED: _BY_CAUSE[EMPTY],
 }
 

@@ -32,7 +32,7 @@ def _shown(result: CheckResult, *, shows_rows: bool) -> tuple[str, dict[str, Any
             metadata[name] = _table(evidence)
     if result.traceback and shows_rows:
         metadata["traceback"] = dg.MetadataValue.md(markdown.block(result.traceback))
-    return " ".join(filter(None, [result.detail, result.reason])), metadata
+    return " ".join(filter(None, [result.detail, markdown.prose(result.reason)])), metadata
 
 
 def _table(evidence: Evidence) -> dg.MetadataValue[Any]:

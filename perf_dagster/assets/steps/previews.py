@@ -13,10 +13,11 @@ from perf_dagster.assets.layout import Layout
 from perf_dagster.engine.judging.buckets import SAMPLE_ROWS, BucketOutcomes, first_rows
 from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.inputs import to_frame
+from perf_dagster.results.amounts import counted
 from perf_dagster.results.overview import FailureGroup
 
 LABELS_SHOWN = 30
-MESSAGE_CHARS = 500
+MESSAGE_CHARS = 400  # fewer than are stored, so that a cut shows
 
 _OUR_COLUMNS = {
     "_key": "Stands for the row: a hash of the prompt's inputs, and an occurrence number.",
@@ -74,14 +75,16 @@ class Previews:
 
     def _cause(self, group: FailureGroup, judgement: Judgement) -> str:
         lines = [
-            f"**{group.rows:,} {group.outcome}: {markdown.text(group.cause)}**",
-            markdown.text(group.remedy, MESSAGE_CHARS),
+            f"**{counted(group.rows, 'row')}: {markdown.prose(group.cause)} ({group.outcome})**",
+            markdown.prose(group.remedy),
         ]
         if self._shows_rows:
-            inputs = judgement.tables.source.inputs_at(pa.chunked_array([group.positions]))
-            table = inputs.append_column("message", [[message for _, message in group.examples]])
+            table = judgement.tables.source.inputs_at(pa.chunked_array([group.positions]))
+            if any(group.replies):
+                table = table.append_column("raw_reply", [group.replies])
+            table = table.append_column("message", [[message for _, message in group.examples]])
             lines += [
-                _table(table, MESSAGE_CHARS),
+                _table(table, last_limit=MESSAGE_CHARS),
                 f"{len(table)} of {group.rows:,} shown." * (len(table) < group.rows),
             ]
         return "\n\n".join(filter(None, lines))
@@ -123,11 +126,11 @@ def _writes_all(command: str) -> str:
     return f"{markdown.code(command)} writes them all."
 
 
-def _table(table: pa.Table, limit: int = markdown.CELL_CHARS) -> str:
+def _table(table: pa.Table, last_limit: int = markdown.CELL_CHARS) -> str:
     # One column at a time, as an input may have the name of an output field.
     frames = (to_frame(table.select([index])).iloc[:, 0] for index in range(table.num_columns))
     columns = [series.astype(object).where(series.notna(), None).tolist() for series in frames]
-    return markdown.table(table.column_names, zip(*columns, strict=True), limit)
+    return markdown.table(table.column_names, zip(*columns, strict=True), last_limit)
 
 
 def _shape(schema: pa.Schema, rows: int) -> dict[str, Any]:

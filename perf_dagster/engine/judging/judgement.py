@@ -60,8 +60,9 @@ def decide(
     )
     decision = decide_new_failures(decision, policy, new=census.new, failed=census.new_failed)
     if decision.mode is CommitMode.HOLD:
-        advice = [f"{group.rows:,} {group.cause}: {group.remedy}" for group in census.overview.failures]
-        return _hold(" ".join([decision.reason, *advice]))
+        groups = census.overview.failures
+        advice = [f"{counted(group.rows, 'row')}: {group.cause}. {group.remedy}" for group in groups]
+        return _hold("\n".join([decision.reason, *advice]))
     if len(census.vector_lengths) > 1:
         lengths = [
             f"{size:,} numbers in {counted(rows, 'row')}" for size, rows in census.vector_lengths.items()
