@@ -1,7 +1,6 @@
 """The only module that knows the HTTP library. It never retries and never follows a redirect."""
 
 import asyncio
-import ipaddress
 import os
 import re
 import ssl
@@ -18,6 +17,7 @@ from msgspec import Struct
 
 from perf_dagster.records import BatchError, Fault, FaultKind
 from perf_dagster.wire.faults import CallError
+from perf_dagster.wire.proxies import proxy_for
 
 MAX_REPLY_BYTES = 32 * 2**20  # after decompression
 CONNECT_TIMEOUT_S = 10.0
@@ -201,23 +201,6 @@ def _proxy(url: str) -> wreq.Proxy:
         return wreq.Proxy.all(url, exclusion=urllib.request.getproxies().get("no", ""))
     except wreq.BuilderError:
         raise BatchError("HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a valid URL. Correct it.") from None
-
-
-def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for this URL. This machine is always reached directly."""
-    parts = urlsplit(url)
-    if _is_loopback(parts.hostname or "") or urllib.request.proxy_bypass(parts.netloc.rpartition("@")[2]):
-        return None
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 async def _read(response: wreq.Response) -> Answer:

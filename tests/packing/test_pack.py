@@ -5,8 +5,17 @@ import json
 import pandas as pd
 import pytest
 
-from perf_dagster import AnthropicProvider, BatchError, CommitPolicy, OpenAIProvider, llm_batch
-from perf_dagster.testing import Answer, Error, default_answer
+from perf_dagster import (
+    AnthropicProvider,
+    BatchError,
+    CommitPolicy,
+    Image,
+    LLMBatchComponent,
+    OpenAIProvider,
+    llm_batch,
+)
+from perf_dagster.engine.sending.control import Timing
+from perf_dagster.testing import Answer, Drop, Error, default_answer
 from tests.packing.triage import INSTRUCTIONS, OPTIONS, alone, assert_right, label
 from tests.support.pipeline import PRICES, number_of, tickets, values
 
@@ -226,3 +235,77 @@ def test_in_dagster_with_several_workers_the_check_shows_and_the_estimate_is_nea
     checks = {check.check_name: check for check in run.result.get_asset_check_evaluations()}
     assert values(checks["pack_agreement"].metadata)["agreement"] == 1
     assert 0.5 < run.plan["estimated_cost_usd"] / values(checks["commit"].metadata)["cost_usd"] < 2
+
+
+@deliveries
+@pytest.mark.parametrize("bad", [Error(403, "Blocked by the firewall."), Error(500), Drop()])
+def test_a_row_that_breaks_every_request_it_is_in_is_found(run, provider, bad, delivery, monkeypatch):
+    monkeypatch.setattr("perf_dagster.engine.sending.step.TIMING", Timing(first_backoff_s=0.001))
+    provider.configure(respond=lambda call: bad if number_of(call) == 7 else label(call))
+    result = run(delivery=delivery)
+    assert list(result.failures["id"]) == [7]
+    assert list(result.table["number"]) == [number for number in range(200) if number != 7]
+
+
+def test_rows_with_images_go_alone_among_packed_ones(run, provider):
+    def prompt(row):
+        text = f"Look at {row['text']}"
+        return text if row["id"] % 10 else [Image(b"\x89PNG\r\n\x1a\n" + bytes(row["id"])), text]
+
+    assert_right(run(prompt=prompt, pack_agreement=0).table)
+    assert sorted(alone(provider)) == list(range(0, 200, 10))
+
+
+def test_a_batch_that_is_out_is_collected_after_the_pack_size_changes(run, provider, notebook):
+    notebook.source, notebook.options = tickets(200), OPTIONS | {"delivery": "batch_api", "pack_agreement": 0}
+    provider.configure(batch_hold=True)
+
+    def interrupt(progress):
+        if provider.stats.batches_created:
+            raise KeyboardInterrupt
+
+    with notebook.job() as job, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        job.plan(notebook.source)
+        job.send(on_progress=interrupt)
+    provider.configure(batch_hold=False)
+    assert_right(notebook.run(pack=7).table)
+    assert provider.stats.billed == 200
+
+
+def test_switching_it_off_is_guarded_and_keep_keeps_packed_answers(run, provider, notebook):
+    notebook.source, notebook.options = tickets(1200), OPTIONS
+    notebook.publish()
+    with pytest.raises(BatchError, match="Stopped before buying 1,130 rows again"):
+        notebook.publish(pack=None)
+    assert not notebook.publish(pack=None, on_change="keep").held
+    assert notebook.billed == 0
+
+
+def test_yaml():
+    text = "{name: t, source: s, prompt: '{a}', model: m, provider: {type: openai}, pack: 5}"
+    assets = LLMBatchComponent.resolve_from_yaml(text).build_defs(None).assets
+    assert {check.name for asset in assets for check in asset.check_keys} == {"commit", "pack_agreement"}
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_stage_rebills_only_the_packs_in_flight(children, provider):
+    provider.configure(latency_s=0.05)
+    children.rows, children.options, children.llm = 1000, {"pack": 10}, {"max_concurrency": 2}
+    kills = (20, 100, 500)  # among the sample's single requests, near its packs, and in the table
+    for billed in kills:
+        child = children.start()
+        provider.wait_until(lambda stats, billed=billed: stats.billed >= billed, timeout_s=120)
+        child.kill()
+    children.run()
+    assert list(children.table["answer"]) == [default_answer(f"Classify ticket {id}") for id in range(1000)]
+    assert len(set(alone(provider))) >= len(alone(provider)) - 2 * len(kills)
+    in_packs = [number_of(call) for call in provider.calls if call.pack_size > 1]
+    assert len(in_packs) - len(set(in_packs)) <= 2 * 10 * len(kills)
+
+
+def test_rows_that_fail_alone_in_a_providers_batch_are_not_packed_again(run, provider):
+    provider.configure(respond=lambda call: Drop() if number_of(call) < 2 else label(call))
+    assert list(run(10, delivery="batch_api", pack_agreement=0).failures["id"]) == [0, 1]
+    sizes = [call.pack_size for call in provider.calls if number_of(call) == 0]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[-1] == 1

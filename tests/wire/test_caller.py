@@ -12,7 +12,8 @@ import pytest
 from perf_dagster.records import BatchError, FaultKind, RequestSpec, StatedLimits
 from perf_dagster.testing import Drop, Error, Hang, Raw
 from perf_dagster.wire import ANTHROPIC_MESSAGES, OPENAI_CHAT, OPENAI_EMBEDDINGS, Caller, Endpoint
-from perf_dagster.wire.http import MAX_REPLY_BYTES, proxy_for
+from perf_dagster.wire.http import MAX_REPLY_BYTES
+from perf_dagster.wire.proxies import proxy_for
 from tests.wire.support import (
     NOWHERE,
     TEXT_FORMATS,

@@ -68,7 +68,8 @@ class Packer:
     def take(self, rows: deque[Row]) -> Call:
         """The first row, with those near it that can share its request."""
         first = rows.popleft()
-        call, passed = [first], []
+        call = [first]
+        passed: list[Row] = []
         head, room = _head(first.prompt), MAX_PACK_BYTES - self._own_bytes(first, first)
         while (
             _may_share(first)

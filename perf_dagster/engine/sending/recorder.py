@@ -86,7 +86,8 @@ class Recorder:
         if call[0].attempts == 0:
             self._pool.record_first_attempt()
         for row in call:
-            row.attempts += 1
+            # The call of a row's pack counts once it has gone alone, which keeps it from being packed again.
+            row.attempts += 2 if not row.attempts and row.last_cause == NOT_IN_PACK.cause else 1
 
     def reply(self, row: Row, reply: Reply, route: Route) -> Problem | None:
         """Record a paid reply. If the row is to be asked once more, this says why."""
@@ -132,7 +133,6 @@ class Recorder:
             if is_usable or row.packing is Packing.SAMPLE:
                 self._answered(row, replace(stored, origin=route.packed_origin))
             else:
-                row.attempts -= 1  # asking it alone is no retry
                 alone.append(self._unpack(row))
         return alone
 
@@ -203,7 +203,7 @@ class Recorder:
 
     def _unpack(self, row: Row) -> Row:
         self._move(row, RowEvent.NOT_IN_PACK, NOT_IN_PACK)
-        row.last_cause = NOT_IN_PACK.cause
+        row.last_cause, row.attempts = NOT_IN_PACK.cause, 0  # asking it alone is a new request, not a retry
         return row
 
     def _unless_worse(

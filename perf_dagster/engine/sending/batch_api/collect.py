@@ -116,7 +116,8 @@ class Collection:
                 self.ledger.record_failure(row.bucket, 0 if self._is_adopted else -1)
         if isinstance(result, Fault):
             recorder.bill_failure(call, result, route)
-            if len(call) > 1 and result.kind in REFUSALS:  # one of its rows may be the cause
+            # One of its rows may be the cause, and halving the pack would take a round for each half.
+            if len(call) > 1 and (result.kind in REFUSALS or call[0].attempts):
                 recorder.leave_to_ask_alone(recorder.refuse_pack(call, route))
                 return
         recorder.count_attempt(call)
