@@ -8,6 +8,8 @@ from .assets.providers import AnthropicProvider as AnthropicProvider
 from .assets.providers import OpenAIProvider as OpenAIProvider
 from .assets.providers import Provider as Provider
 from .assets.resource import BatchResource as BatchResource
+from .engine.distilling.option import Distill as Distill
+from .engine.escalating.option import Escalate as Escalate
 from .inputs import Image as Image
 from .inputs import Pdf as Pdf
 from .policy import CommitPolicy as CommitPolicy

@@ -94,6 +94,13 @@ class Reply(Struct, gc=False):
     service_tier: str | None = None
 
 
+class Token(Struct, frozen=True, gc=False):
+    """Of a reply. It is bytes, since a token may hold part of a character."""
+
+    text: bytes
+    logprob: float
+
+
 class FaultKind(StrEnum):
     """What a failed call means for the job, whatever its status code."""
 

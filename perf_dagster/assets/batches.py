@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, wraps
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -19,8 +19,10 @@ from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.assets.scheduling import build_job, build_schedule, own_assets
 from perf_dagster.assets.side_tables import table_loader
+from perf_dagster.engine.declaring import values_of
 from perf_dagster.engine.definition import BatchDefinition
-from perf_dagster.engine.options import CommonOptions, GenerationOptions, PlanOptions, Prompt, values_of
+from perf_dagster.engine.distilling.option import Distill
+from perf_dagster.engine.options import CommonOptions, GenerationOptions, PlanOptions, Prompt
 from perf_dagster.inputs import is_path, resolve_path
 from perf_dagster.records import BatchError
 from perf_dagster.results.outputs import EmbeddingOutput, ModelOutput, TextOutput
@@ -212,6 +214,7 @@ def llm_batch(options: LLMOptions) -> LLMBatch:
         output: A pydantic model, whose fields become columns. Without it there is one, `answer`.
     """
     output = TextOutput(options.answer_column) if options.output is None else ModelOutput(options.output)
+    options = _with_features_by_name(options)
     return options.batch(prompt=options.prompt, output=output, **values_of(options, GenerationOptions))
 
 
@@ -227,6 +230,21 @@ def embedding_batch(options: EmbeddingOptions) -> LLMBatch:
 def _table(given: object) -> object:
     """Outside a Dagster run, text can only be a path."""
     return resolve_path(given) if isinstance(given, str) else given
+
+
+def _with_features_by_name(options: LLMOptions) -> LLMOptions:
+    """The engine finds the embeddings in the store, and Dagster makes them before the plan."""
+    if not isinstance(options.distill, Distill) or (features := options.distill.features) is None:
+        return options
+    if isinstance(features, str):
+        name, key = features, dg.AssetKey.from_user_string(features)
+    elif isinstance(features, LLMBatch) and features._definition.output.embeds:
+        name, key = features._definition.stored_name, features.key
+    else:
+        raise BatchError("Distill's features must be an embedding_batch, or its name.")
+    return replace(
+        options, distill=replace(options.distill, features=name), deps=[*(options.deps or ()), key]
+    )
 
 
 def _source(source: SourceLike, options: AssetOptions) -> Source:

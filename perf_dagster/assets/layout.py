@@ -13,8 +13,8 @@ from upath import UPath
 
 from perf_dagster.assets.options import AssetOptions
 from perf_dagster.engine.bucket_names import bucket_name
+from perf_dagster.engine.declaring import check_options
 from perf_dagster.engine.definition import BatchDefinition
-from perf_dagster.engine.options import check_options
 from perf_dagster.inputs import Location, resolve_path, shown_path
 from perf_dagster.records import BatchError
 from perf_dagster.results.destination import refuse_overwriting_source
@@ -125,7 +125,11 @@ class Layout(AssetOptions):
 
     @property
     def resource_keys(self) -> set[str]:
-        return {self.store_key, self.provider_key}
+        return {self.store_key, self.provider_key, self.second_provider_key or self.provider_key}
+
+    @property
+    def second_provider_key(self) -> str | None:
+        return self.definition.escalate.provider_key if self.definition.escalate else None
 
     @property
     def shared_options(self) -> dict[str, Any]:

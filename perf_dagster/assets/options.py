@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 from upath import UPath
 
-from perf_dagster.engine.options import LIST, NAME, Rule, option
+from perf_dagster.engine.declaring import LIST, NAME, Rule, option
 from perf_dagster.warehouse import SqlTable
 
 STORE_RESOURCE = "batch"

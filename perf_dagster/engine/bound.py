@@ -1,6 +1,9 @@
 """A batch's definition, bound to the provider and model that answer it."""
 
 import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 
@@ -28,6 +31,7 @@ class BoundDefinition:
         self.model = model
         self.params = definition.params or {}
         self.by_batch_api = definition.delivery == "batch_api"
+        self._logprob_params = _logprob_params(definition, provider)
         self.builder = RequestBuilder(provider.endpoint, self.spec(model))
         self.definition_hash = short_hash([definition.code_version, provider.endpoint.identity, model])
         self._pricers: dict[tuple[str, bool], Pricer] = {}
@@ -36,12 +40,19 @@ class BoundDefinition:
             Packer(definition.pack, definition.prompt, self.fingerprint) if definition.pack else None
         )
         self.max_rows = definition.pack or provider.endpoint.format.max_rows  # in one request
+        self.second = _second(definition, provider)
+        if self.second is not None:
+            if (second_request := self.second.fingerprint(b"[]")) == self.fingerprint(b"[]"):
+                raise BatchError(
+                    f"Escalate would ask {model!r} the same again. Name another model, or params."
+                )
+            self.definition_hash = short_hash([self.definition_hash, second_request.hex()])
 
     def spec(self, model: str) -> RequestSpec:
         return RequestSpec(
             model=model,
             system=self.definition.system,
-            params=self.params,
+            params={**self._logprob_params, **self.params},
             schema=self.definition.output.request_schema,
             max_output_tokens=self.definition.max_output_tokens,
         )
@@ -85,6 +96,8 @@ class BoundDefinition:
 
     def check_can_send(self) -> None:
         """Raise now what would otherwise come up only when sending."""
+        if self.second is not None:
+            self.second.check_can_send()
         definition = self.definition
         if pack_spec := self.pack_spec(self.model):
             RequestBuilder(self.provider.endpoint, pack_spec)
@@ -101,3 +114,40 @@ class BoundDefinition:
                 )
         if self.builder.output_cap is None:
             raise BatchError("max_cost_usd needs a bound on each reply's cost. Set max_output_tokens.")
+
+
+def _logprob_params(definition: BatchDefinition, provider: ProviderSettings) -> Mapping[str, Any]:
+    """They change no answer, so they are not in the fingerprint."""
+    if definition.escalate is None or definition.escalate.below_confidence is None:
+        return {}
+    format = provider.endpoint.format
+    if format.logprob_params is None:
+        raise BatchError(
+            f"below_confidence needs token probabilities, and the {format.name} API gives none. "
+            "Pick rows with `when`."
+        )
+    return format.logprob_params
+
+
+def _second(definition: BatchDefinition, provider: ProviderSettings) -> BoundDefinition | None:
+    """What the batch would be with `Escalate`'s model as its own. So the two would share their answers."""
+    if (rule := definition.escalate) is None:
+        return None
+    if rule.provider_key is not None and provider.second is None:
+        raise BatchError(
+            "Outside a Dagster run there are no resources. Give Escalate llm=, not provider_key=."
+        )
+    alone = replace(
+        definition,
+        model=rule.model,
+        params=definition.params if rule.params is None else rule.params,
+        max_output_tokens=rule.max_output_tokens or definition.max_output_tokens,
+        fallback_model=None,
+        pack=None,
+        escalate=None,
+        distill=None,
+        checks=(),
+    )
+    return BoundDefinition(
+        alone, rule.llm.settings(embeds=False) if rule.llm else provider.second or provider
+    )

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from perf_dagster.engine.checks.check import Check
-from perf_dagster.engine.options import CommonOptions, GenerationOptions, Prompt, check_options
+from perf_dagster.engine.declaring import check_options
+from perf_dagster.engine.options import CommonOptions, GenerationOptions, Prompt
 from perf_dagster.inputs import RowSpec
 from perf_dagster.records import BatchError, StatedLimits
 from perf_dagster.results.outputs import Output
@@ -52,7 +53,22 @@ class BatchDefinition(CommonOptions, GenerationOptions):
             raise BatchError('on_change="keep" with a prompt function needs `key`, to find each row again.')
         if self.corrections is not None and self.output.embeds:
             raise BatchError("corrections are not for embeddings.")
+        self._check_fewer_calls()
         _ = self.all_checks  # so that a mistake shows where the batch is defined
+
+    def _check_fewer_calls(self) -> None:
+        for option in filter(None, (self.escalate, self.distill)):
+            option.check(self.output)
+        if self.pack and self.escalate and self.escalate.below_confidence:
+            raise BatchError(
+                "below_confidence cannot be used with pack: a packed reply has no probabilities by row. "
+                "Pick rows with `when`, or leave pack out."
+            )
+        if self.distill and self.keeps_older_answers:
+            raise BatchError(
+                'distill cannot be used with on_change="keep": its audit is of one prompt and one model. '
+                'Use on_change="ask".'
+            )
 
     @cached_property
     def all_checks(self) -> list[Check]:
@@ -92,6 +108,8 @@ class BatchDefinition(CommonOptions, GenerationOptions):
         later += [f"answer in {self.answer_column}"] if self.answer_column else []
         later += ["pack"] if self.pack else []
         later += ["upsert"] * self.upserts
+        later += ["escalate", self.escalate.model] if self.escalate else []
+        later += ["distill"] if self.distill else []
         return short_hash([self.rows.identity, request, shape, *later])
 
 
@@ -103,6 +121,7 @@ class ProviderSettings:
     limits: StatedLimits = field(default_factory=StatedLimits)
     poll_interval_s: float = 30.0
     prices: Mapping[str, Mapping[str, float]] | None = None
+    second: "ProviderSettings | None" = None  # the resource that `Escalate.provider_key` names
 
 
 def canonical_json(value: Any) -> bytes:

@@ -3,7 +3,6 @@
 The four may run in one process or on different machines, since they share nothing but the store.
 """
 
-from collections import ChainMap
 from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -16,6 +15,8 @@ from perf_dagster.engine.checks.suite import CheckSuite, with_checks
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
 from perf_dagster.engine.endpoint_spelling import bind
 from perf_dagster.engine.errors import SupersededError, UnusablePlanError
+from perf_dagster.engine.escalating.sending import escalate_buckets
+from perf_dagster.engine.fewer_calls import reader_of, with_savings
 from perf_dagster.engine.judging.census import Census
 from perf_dagster.engine.judging.judgement import Judgement, decide, read_outcomes, verdict_of
 from perf_dagster.engine.judging.record import keep_answers, keep_failures
@@ -28,17 +29,16 @@ from perf_dagster.engine.planning.increment import open_increment
 from perf_dagster.engine.planning.planner import Planner, PlanReport
 from perf_dagster.engine.planning.rebuy import check_rebuy
 from perf_dagster.engine.published import LAST_PERIOD, PUBLISHED_AT, ROW_COUNT, PublishedRows
+from perf_dagster.engine.rounds import Rounds
 from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
 from perf_dagster.engine.sink import Event, Sink
 from perf_dagster.engine.upserts import UpsertRecord
 from perf_dagster.policy import plan_shards, summarize_run
-from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import Schemas, table_schemas
 from perf_dagster.store import Store
 from perf_dagster.store.plan_contents import PlanContents
 from perf_dagster.store.plans import ASIDE, TEMPORARY, Plan
 from perf_dagster.store.submissions import Instruction
-from perf_dagster.wire import FORMATS
 
 PROGRESS_EVERY_S = 0.2
 STOPPING = f"Stopping. Calls in flight have up to {DRAIN_S:.0f} s to finish and be stored."
@@ -68,13 +68,7 @@ class Job:
         self.plans = self.stored.plans(partition.key, deployment)
         self.bound = bind(definition, provider, self.stored, self.plans)
         self.ledger = self.stored.ledger(id, partition.key)
-        self.reader = OutcomeReader(
-            self.stored.answers,
-            definition.output,
-            ChainMap({provider.endpoint.format.name: provider.endpoint.format}, FORMATS),  # type: ignore[arg-type]
-            lambda origin: self.bound.pricer(origin.model, origin.by_batch_api),
-            with_definition=definition.keeps_older_answers,
-        )
+        self.reader = reader_of(self.bound, self.stored)
         self.checks = CheckSuite(self)
         self.finished_buckets: set[int] = set()  # by `send`, even one that raised
 
@@ -130,12 +124,15 @@ class Job:
             return  # the gate holds, and shows why
         worker_of = plan_shards(definition.workers, definition.buckets).worker_of_bucket
         ours = [bucket for bucket in buckets if worker in (None, worker_of[bucket])]
-        contents = self.plans.contents(plan)
+        rounds = Rounds(self, self.plans.contents(plan), on_progress)
         with self.plans.sending(self.id, plan):
-            step = self.run_step(on_progress, self.bound, contents, ours)
-        self.finished_buckets = step.finished_buckets()
-        if step.error is not None:
-            raise step.error
+            if definition.distill is None:
+                self._buy(rounds, ours, buckets)
+            elif not worker:  # each round depends on all before it, so the first worker runs them all
+                from perf_dagster.engine.distilling.sending import Distiller  # slow to import
+
+                Distiller(rounds, definition.distill, plan).run(buckets)
+                self.finished_buckets = set(buckets)
 
     @contextmanager
     def judge(self, sink: Sink[Event] | None = None) -> Iterator[Judgement]:
@@ -157,6 +154,7 @@ class Job:
             checks = self.checks.judge(plan, tables, published, pending=pending)
             decision = with_checks(decision, checks, pending=pending)
             verdict = verdict_of(decision, plan, summary, census, self.id, self.ledger.total().cost_usd)
+            verdict = with_savings(verdict, census.notes, self.bound, self.stored, contents, plan)
             judgement = Judgement(plan, verdict, census, tables, checks)
             yield judgement
             keep_failures(contents, judgement)
@@ -225,9 +223,24 @@ class Job:
         buckets: Collection[int],
     ) -> Step:
         """Send these requests, as part of this job. The step has ended, and may have an error."""
-        step = Step(bound, self.stored, requests, job=self.id, period=self.partition.key, buckets=buckets)
+        # The first model's good replies must not hide that the second gives none.
+        trial_after = self.ledger.job_total() if bound is self.bound.second else None
+        period = self.partition.key
+        step = Step(
+            bound, self.stored, requests, job=self.id, period=period, buckets=buckets, trial_after=trial_after
+        )
         _run_to_end(step, on_progress)
         return step
+
+    def _buy(self, rounds: Rounds, ours: Collection[int], buckets: Collection[int]) -> None:
+        step = rounds.run(self.bound, rounds.contents, ours)
+        if self.bound.second is None:
+            self.finished_buckets = step.finished_buckets()
+        if step.error is not None:
+            raise step.error
+        # With dedupe, a row may get its first answer from another worker, after its own has ended.
+        escalate_buckets(rounds, buckets if self.definition.dedupe else ours)
+        self.finished_buckets = step.finished_buckets()
 
     def _schemas(self, carried: pa.Schema) -> Schemas:
         constants = self.partition.constants(self.definition.partition_column)

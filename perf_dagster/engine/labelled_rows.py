@@ -39,6 +39,7 @@ def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None)
         checks=(),
         pack_agreement=0,
         corrections=None,
+        distill=None,
     )
 
 

@@ -1,70 +1,31 @@
 """The options of a batch, and of one plan. Python, YAML and run config all take them from here."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal
 
+from perf_dagster.engine.declaring import (
+    AMOUNT,
+    DURATION,
+    FLAG,
+    LIST,
+    NAME,
+    TEXT,
+    Rule,
+    check_options,
+    instance_of,
+    one_of,
+    option,
+    whole,
+)
+from perf_dagster.engine.distilling.option import Distill
+from perf_dagster.engine.escalating.option import Escalate
 from perf_dagster.policy import VIRTUAL_BUCKETS, CommitPolicy, RetryBudget
-from perf_dagster.records import BatchError
 
 MAX_PACK = 200
 
-T = TypeVar("T")
 Prompt = str | Callable[[Mapping[str, Any]], Any]
-
-
-class Rule(NamedTuple):
-    what: str  # completes "<option> must be ..."
-    holds: Callable[[Any], object]
-
-
-def instance_of(kind: type) -> Rule:
-    return Rule(f"a {kind.__name__}", lambda value: isinstance(value, kind))
-
-
-def one_of(*choices: str) -> Rule:
-    return Rule(" or ".join(f'"{choice}"' for choice in choices), lambda value: value in choices)
-
-
-def whole(least: int) -> Rule:
-    return Rule(
-        f"a whole number of at least {least}",
-        lambda value: not isinstance(value, bool | str) and value >= least and value % 1 == 0,
-    )
-
-
-TEXT = Rule("text", lambda value: isinstance(value, str))
-NAME = Rule("text that is not blank", lambda value: isinstance(value, str) and value.strip())
-FLAG = Rule("True or False", lambda value: value in (True, False))
-DURATION = Rule("a positive timedelta", lambda value: value > timedelta(0))
-AMOUNT = Rule("a positive number", lambda value: 0 < value < math.inf)
-LIST = Rule("a list", lambda value: isinstance(value, Sequence) and not isinstance(value, str))
-
-
-def option(default: T, description: str, rule: Rule | None = None, *, verbatim: bool = False) -> T:
-    """A dataclass field. In YAML, a `verbatim` one is taken as written, not as a Jinja template."""
-    metadata = {"description": description, "rule": rule, "verbatim": verbatim}
-    return field(default=default, metadata=metadata)
-
-
-def check_options(options: Any) -> None:
-    for each in fields(options):
-        rule, value = each.metadata.get("rule"), getattr(options, each.name, None)
-        if rule is None or (value is None and each.default is None):
-            continue
-        try:
-            holds = rule.holds(value)
-        except TypeError:
-            holds = False
-        if not holds:
-            raise BatchError(f"{each.name} must be {rule.what}, not {value!r}.")
-
-
-def values_of(options: object, group: Any) -> dict[str, Any]:
-    """The options' values for the fields of one of their base classes."""
-    return {each.name: getattr(options, each.name) for each in fields(group)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +96,8 @@ class GenerationOptions:
         "With pack: the agreement that a sample's packed and single answers need. 0 asks no sample.",
         Rule("a number from 0 to 1", lambda value: 0 <= value <= 1),
     )
+    escalate: Escalate | None = option(None, "Sends some rows on to a second model.", instance_of(Escalate))
+    distill: Distill | None = option(None, "Has a local classifier label most rows.", instance_of(Distill))
 
 
 @dataclass(frozen=True, kw_only=True)

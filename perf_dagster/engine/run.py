@@ -17,6 +17,7 @@ from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.planner import PlanReport
 from perf_dagster.engine.sending.step import Progress
 from perf_dagster.results.amounts import counted, dollars
+from perf_dagster.results.savings import describe_savings
 from perf_dagster.results.tables import as_frame
 from perf_dagster.store import Store
 from perf_dagster.store.plans import RUN
@@ -41,8 +42,10 @@ class RunResult:
     def __repr__(self) -> str:
         verdict = self.verdict
         return (
-            f"{counted(verdict['total'], 'row')}: {verdict['bought']:,} bought, {verdict['reused']:,} reused; "
-            f"{dollars(verdict['cost_usd'])} spent. Verdict: {verdict['mode']}. {verdict['reason']}\n"
+            f"{counted(verdict['total'], 'row')}: {verdict['bought']:,} bought, "
+            f"{verdict['reused']:,} reused; "
+            f"{dollars(verdict['cost_usd'])} spent.{describe_savings(verdict)} "
+            f"Verdict: {verdict['mode']}. {verdict['reason']}\n"
             "See .table, .failures and .verdict."
         )
 
@@ -55,7 +58,7 @@ def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url
 
 
 def send_with_bar(job: Job, report: PlanReport, name: str) -> None:
-    to_send = report.to_send + report.in_flight
+    to_send = report.to_send + report.in_flight + report.to_escalate
     with tqdm(desc=name, total=to_send, unit=" rows", disable=not to_send) as bar:
 
         def show(progress: Progress) -> None:

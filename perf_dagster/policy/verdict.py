@@ -25,6 +25,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     cost_usd: float | None = None  # of this job; None if any reply's cost is unknown
     total_cost_usd: float | None = None  # of the plan's replies, whichever job bought them
     failed_buckets: list[int] = []
+    savings: dict[str, Any] = {}  # more entries, with `escalate` or `distill`
 
     @property
     def held(self) -> bool:
@@ -37,5 +38,5 @@ class Verdict(Struct, frozen=True, kw_only=True):
     def entries(self) -> dict[str, Any]:
         """The metadata of the `commit` check."""
         entries = asdict(self) | {"mode": self.mode.value}
-        del entries["failed_buckets"]
-        return entries
+        del entries["failed_buckets"], entries["savings"]
+        return entries | self.savings

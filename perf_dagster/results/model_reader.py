@@ -31,13 +31,20 @@ class ModelReader:
 
     def read(self, text: str, document: Any) -> Any:
         """What the model dumps for a reply's JSON. Its validators may raise anything."""
+        return self._dumped(*self._parsed(text, document))
+
+    def parse(self, text: str, document: Any) -> Any:
+        """The model's instance."""
+        return self._parsed(text, document)[0]
+
+    def _parsed(self, text: str, document: Any) -> tuple[Any, Any]:
         if self.decimal_names:
             document = self._with_decimals_quoted(document, False)
         try:
             answer = self._parse(encode_json(document) if self.decimal_names else text)
         except ValidationError as error:
             answer = self._parse_respelt(document, error)
-        return self._dumped(answer, document)
+        return answer, document
 
     def read_by_name(self, fields: dict[str, Any]) -> Any:
         """What the model dumps for values that are given under its fields' own names, not their aliases."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,15 @@ from perf_dagster.store.answers import Answers, Origin
 from perf_dagster.wire import Pricer, WireFormat, unknown_format
 
 
+class Substitute(NamedTuple):
+    """What stands in for a row's own answer: a second model's, or a classifier's label."""
+
+    id: bytes | None = None  # None: its own stands after all
+    revision: int = 0
+    note: str = ""  # rows are counted by it
+    other_usd: float | None = 0.0  # the cost of the row's reply that is not used
+
+
 @dataclass
 class Outcomes:
     """Of some rows of a plan. Both tables start with the rows' positions in the source."""
@@ -29,6 +38,7 @@ class Outcomes:
     unanswered: list[int] = field(default_factory=list)  # those, and the rows that failed without a reply
     unpriced: int = 0
     bought_by: Counter[str | None] = field(default_factory=Counter)  # replies by job; None for free copies
+    notes: Counter[str] = field(default_factory=Counter)
 
 
 class OutcomeReader:
@@ -46,6 +56,7 @@ class OutcomeReader:
         self._output = output
         self._formats = formats
         self._pricer_for = pricer_for
+        self.substitutes: Callable[[pa.Table], Mapping[int, Substitute]] = lambda rows: {}  # by index
         self._sources: dict[int, tuple[Origin, Callable[[bytes], Reply], Pricer | None]] = {}
         self.answer_schema = pa.schema(
             [POSITION, *output.fields, *USAGE_FIELDS, *([DEFINITION] if with_definition else [])]
@@ -53,6 +64,16 @@ class OutcomeReader:
 
     def can_read(self, origin: int) -> bool:
         return self._origins[origin].format in self._formats
+
+    def format_of(self, origin: int) -> WireFormat:
+        return self._formats[self._origins[origin].format]
+
+    def answer_ids(self, rows: pa.Table) -> list[bytes]:
+        """Of the answers that count."""
+        substitutes = self.substitutes(rows)
+        return [
+            substitutes.get(index, Substitute()).id or id for index, id in enumerate(rows["id"].to_pylist())
+        ]
 
     def reply(self, origin: int, raw: bytes) -> Reply:
         return self._source(origin)[1](raw)
@@ -73,6 +94,10 @@ class OutcomeReader:
 
     def _answered(self, rows: pa.Table) -> Outcomes:
         ids, keys, positions, revisions = (rows[n].to_pylist() for n in ("id", "key", "position", "revision"))
+        substitutes = self.substitutes(rows)
+        for index, substitute in substitutes.items():
+            if substitute.id is not None:
+                ids[index], revisions[index] = substitute.id, substitute.revision
         stored = self._answers.find(ids, "revision", "origin", "attempts", "cost_usd", "reply")
         judge = self._output.judge
         good: list[tuple[Any, ...]] = []
@@ -94,6 +119,10 @@ class OutcomeReader:
             if cost is None:
                 # The price may have become known since the answer was bought.
                 cost = pricer.cost(usage, reply.service_tier) if pricer else None
+                unpriced += cost is None
+            if cost is not None and index in substitutes:
+                other_usd = substitutes[index].other_usd
+                cost = None if other_usd is None else cost + other_usd
                 unpriced += cost is None
             answer = judge(reply, origin.output_cap)
             if type(answer) is Problem:
@@ -127,7 +156,9 @@ class OutcomeReader:
             runs.append(ItemRun(keys[index], Outcome(ending[0]), ending[3], 0))
 
         failures = pa.table(_transposed(bad, len(FAILURE_SCHEMA)), schema=FAILURE_SCHEMA)
-        return Outcomes(self._answer_table(good), failures, runs, pending, sendable, unpriced, Counter(jobs))
+        notes = Counter(substitute.note for substitute in substitutes.values())
+        answers = self._answer_table(good)
+        return Outcomes(answers, failures, runs, pending, sendable, unpriced, Counter(jobs), notes)
 
     def _answer_table(self, good: list[tuple[Any, ...]]) -> pa.Table:
         positions, answers, *usage, costs, definitions = _transposed(good, 3 + len(USAGE_FIELDS))

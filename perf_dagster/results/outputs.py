@@ -124,6 +124,11 @@ class ModelOutput(JsonOutput):
             raise BatchError(f"output={model.__name__} has no fields. Add one, or leave output out for text.")
         self.model = model
 
+    def request_names(self, fields: Sequence[str]) -> list[str]:
+        """What a reply calls these fields."""
+        aliases = {name: field.validation_alias for name, field in self.model.model_fields.items()}
+        return [alias if isinstance(alias := aliases.get(name), str) else name for name in fields]
+
 
 class SchemaOutput(JsonOutput):
     """Reads replies by a plan's stored column schema alone, so no validator or serializer runs.

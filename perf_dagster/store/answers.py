@@ -20,6 +20,8 @@ FINGERPRINT_BYTES = 16
 ID_BYTES = ROW_BYTES + FINGERPRINT_BYTES
 SHARD_PREFIXES = [bytes([shard]) for shard in range(SHARDS)]
 
+DISTILLED = "distilled"  # the model of a classifier's labels
+
 _IF_NEWER = replace_where(answers.c, "old.revision < excluded.revision")
 _UNLESS_OLDER = replace_where(failed_attempts.c, "old.revision <= excluded.revision")
 
@@ -27,6 +29,11 @@ _UNLESS_OLDER = replace_where(failed_attempts.c, "old.revision <= excluded.revis
 def answer_id(key: str, fingerprint: bytes) -> bytes:
     key_hash = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
     return SHARD_PREFIXES[bucket_of(key)] + key_hash[: ROW_BYTES - 1] + fingerprint
+
+
+def label_id(id: bytes) -> bytes:
+    """Where a classifier's label is kept, when it stands in for this answer; and the other way round."""
+    return id[:-1] + bytes([id[-1] ^ 0x80])
 
 
 class Origin(Struct, frozen=True):

@@ -24,6 +24,7 @@ class PartKind(StrEnum):
     REQUESTS = "requests"  # prompts to send, for one shard
     INPUTS = "inputs"  # the whole inputs of a random sample of rows, by position, for `review`
     TRUTH = "truth"  # the right values of labelled rows, by position; the last such part counts
+    PROMPTS = "prompts"  # likewise, but of every row: kept only for `escalate` and `distill`
     FAILURES = "failures"  # the failures table, as the gate last made it
     ANSWERS = "answers"  # our columns of the published table, by position; one part for each carried part
 

@@ -194,6 +194,7 @@ def _complete(asked: ModelRequest, question: Question, answer: Answer | Failure 
         input_tokens = question.input_tokens if answer.input_tokens is None else answer.input_tokens
         output_tokens = count_tokens(answer.text) if answer.output_tokens is None else answer.output_tokens
         completion = Completion(answer.text, answer.finish, input_tokens, output_tokens, answer.latency_s)
+        completion.confidence = answer.confidence
     else:
         text = _default_text(asked, question)
         completion = Completion(text, "stop", question.input_tokens, count_tokens(text))

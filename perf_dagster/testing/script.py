@@ -33,6 +33,9 @@ class Answer:
     input_tokens: int | None = None
     output_tokens: int | None = None
     latency_s: float | None = None
+    confidence: float = (
+        1.0  # the probability of each JSON value, or of a plain text, if logprobs are asked for
+    )
 
 
 @dataclass(frozen=True, slots=True)

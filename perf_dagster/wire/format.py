@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from perf_dagster.records import Fault, Message, Reply, RequestSpec
+from perf_dagster.records import Fault, Message, Reply, RequestSpec, Token
 from perf_dagster.wire import faults
 from perf_dagster.wire.server import Server
 from perf_dagster.wire.streams import ReplyStream
@@ -48,6 +48,7 @@ class WireFormat(ABC):
     copies_text = False
     stream: type[ReplyStream] | None = None  # how a long call is streamed; without one, none is
     batch_api: type[Any] | None = None  # a subclass of BatchClient, for delivery="batch_api"
+    logprob_params: Mapping[str, Any] | None = None  # what makes a reply carry `tokens`, if anything does
 
     def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         """The fields that all requests share, less the cap. Called once; may raise BatchError."""
@@ -64,6 +65,10 @@ class WireFormat(ABC):
     def replies(self, body: bytes, sizes: Sequence[int]) -> list[Reply]:
         """Splits a successful call into a reply for each prompt, given their lengths in bytes."""
         return [self.read(body)]
+
+    def tokens(self, raw: bytes) -> list[Token]:
+        """The tokens of a `Reply.raw`, with their probabilities. Empty if it has none."""
+        return []
 
     def classify(self, status: int, body: bytes) -> Fault:
         """What an error status means for the job. Must not raise, whatever the body."""

@@ -73,8 +73,8 @@ def test_failed_rows_count_against_the_classifier_and_leave_the_table():
 def test_earlier_audits_that_use_up_the_budget_leave_none():
     points, labels = made_up("easy", 1000, 0)
     answers, left_alone = [(label,) for label in labels], dict.fromkeys(range(500))
-    assert run(points, answers, left_alone, labelled=500, spent=25)[1]
-    assert not run(points, answers, left_alone, labelled=500, spent=50)[1]
+    assert run(points, answers, left_alone, other_rows=500, spent=25)[1]
+    assert not run(points, answers, left_alone, other_rows=500, spent=50)[1]
 
 
 def test_a_table_larger_than_a_matrix_may_be_is_read_in_pieces(monkeypatch):

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, create_model
 from perf_dagster.assets.batches import LLMBatch, embedding_batch, llm_batch
 from perf_dagster.assets.component.attributes import attribute_fields, given, located
 from perf_dagster.assets.component.checks import CheckAttributes, TableName
+from perf_dagster.assets.component.fewer_calls import DistillAttributes, EscalateAttributes
 from perf_dagster.assets.component.output import OutputFields, output_model
 from perf_dagster.assets.component.resources import ProviderAttributes, StoreAttributes
 from perf_dagster.assets.component.scaffold import LLMBatchScaffolder
@@ -66,6 +67,8 @@ class _Component(dg.Component, dg.Model, dg.Resolvable):
     corrections: TableName = Field(default=None, description="The key of an asset, or a file.")
     provider: ProviderAttributes | None = Field(default=None, description="Without it, the resource 'llm'.")
     store: StoreAttributes | None = Field(default=None, description="Without it, SQLite in .perf_dagster/.")
+    escalate: EscalateAttributes | None = None  # type: ignore[valid-type]
+    distill: DistillAttributes | None = None  # type: ignore[valid-type]
     schedule: ScheduleAttributes | None = None
     partitions_def: PartitionsAttributes | None = None
     automation_condition: dg.Injected[dg.AutomationCondition | None] = None  # type: ignore[type-arg]

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import dagster as dg
 
@@ -10,6 +11,7 @@ from perf_dagster.assets.layout import Layout
 from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
 from perf_dagster.assets.steps.deployment import adopt_old_plans, deployment_of
+from perf_dagster.engine.definition import ProviderSettings
 from perf_dagster.engine.errors import GuardError
 from perf_dagster.engine.garbage_collection import rare_collections
 from perf_dagster.engine.job import Job
@@ -22,16 +24,12 @@ from perf_dagster.store import Store
 def open_job(context: dg.AssetExecutionContext, layout: Layout, period: str) -> Iterator[Job]:
     """An error that the user can put right fails the step in its own words, and is not retried."""
     resource = getattr(context.resources, layout.store_key)
-    provider = getattr(context.resources, layout.provider_key)
     try:
         if not isinstance(resource, BatchResource):
             raise BatchError(f"The resource {layout.store_key!r} must be a BatchResource.")
-        if not isinstance(provider, Provider):
-            raise BatchError(
-                f"The resource {layout.provider_key!r} must be a provider, such as OpenAIProvider. "
-                "If that key is taken, name another in provider_key."
-            )
-        settings = provider.settings(embeds=layout.definition.output.embeds)
+        settings = _settings(context, layout, layout.provider_key)
+        if layout.second_provider_key is not None:
+            settings = replace(settings, second=_settings(context, layout, layout.second_provider_key))
         with Store(resource.url()) as store, rare_collections():
             store.db.warn = context.log.warning
             job = Job(
@@ -46,6 +44,16 @@ def open_job(context: dg.AssetExecutionContext, layout: Layout, period: str) -> 
             yield job
     except BatchError as error:
         raise dg.Failure(_loggable(error, layout), allow_retries=False) from None
+
+
+def _settings(context: dg.AssetExecutionContext, layout: Layout, key: str) -> ProviderSettings:
+    provider = getattr(context.resources, key)
+    if not isinstance(provider, Provider):
+        raise BatchError(
+            f"The resource {key!r} must be a provider, such as OpenAIProvider. "
+            "If that key is taken, name another in provider_key."
+        )
+    return provider.settings(embeds=layout.definition.output.embeds)
 
 
 def _loggable(error: BatchError, layout: Layout) -> str:

@@ -13,6 +13,7 @@ from perf_dagster.assets.steps.sink import sink_for
 from perf_dagster.engine.errors import UnusablePlanError
 from perf_dagster.policy import CommitMode
 from perf_dagster.results.amounts import dollars
+from perf_dagster.results.savings import describe_savings
 
 
 def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]:
@@ -34,7 +35,7 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
             mode, metadata = verdict.mode, verdict.entries() | sink.failures_by_cause
             description = (
                 f"{verdict.reason} {verdict.bought:,} bought, {verdict.reused:,} reused; "
-                f"{dollars(verdict.cost_usd)} spent."
+                f"{dollars(verdict.cost_usd)} spent.{describe_savings(verdict.savings)}"
             )
     log = {CommitMode.ALL: context.log.info, CommitMode.PARTIAL: context.log.warning}.get(
         mode, context.log.error

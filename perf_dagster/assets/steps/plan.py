@@ -57,14 +57,16 @@ def _check_store(context: dg.AssetExecutionContext, layout: Layout, job: Job) ->
 def _summary(report: PlanReport) -> str:
     claimed = f"{report.in_flight:,} being sent by another run, " if report.in_flight else ""
     cost = f" Estimated cost: {report.estimate}." if report.estimate.cost_usd else ""
+    more = f", {report.to_escalate:,} to escalate" if report.to_escalate else ""
     rows = counted(report.plan.rows, "row")
-    return f"{rows}: {report.reused:,} already answered, {claimed}{report.to_send:,} to send.{cost}"
+    return f"{rows}: {report.reused:,} already answered, {claimed}{report.to_send:,} to send{more}.{cost}"
 
 
 def _metadata(report: PlanReport, job: Job) -> dict[str, Any]:
     rebuy = report.plan.summary.rebuy
     rare = {
         "kept": report.kept,
+        "to_escalate": report.to_escalate,
         "corrected": report.corrected,
         "duplicates": report.duplicates,
         "unusable_rows": report.unusable,

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from perf_dagster.engine.admin.substitutes import StoredSubstitutes
 from perf_dagster.engine.judging.tables import SourceColumns, Tables
 from perf_dagster.engine.published import ROW_COUNT
 from perf_dagster.records import BatchError
@@ -88,6 +89,7 @@ class Export:
             wanted |= self._bought_since_verdict
         with_definition = DEFINITION.name in self.plan.summary.result_columns
         reader = OutcomeReader(self._answers, self._output(), FORMATS, with_definition=with_definition)
+        reader.substitutes = StoredSubstitutes(self._answers, self._judged_answers(), self.plan.rows)
         with closing(Tables(self._source, reader.answer_schema)) as tables:
             readable = 0
             for rows in self._rows():

@@ -56,11 +56,11 @@ class PlanRewrite:
             for part, start, table in self._parts(kind):
                 # Every part is copied: one that was cut from a larger table has the next row's first bytes.
                 kept = table.take(np.flatnonzero(~np.asarray(self._is_forgotten(kind, start, table), bool)))
-                if len(kept) or kind not in (PartKind.ROWS, PartKind.REQUESTS):
+                if len(kept) or kind not in (PartKind.ROWS, PartKind.REQUESTS, PartKind.PROMPTS):
                     draft.add(
                         kind, [(part.shards, with_categories(self._renumbered(kind, kept), self._used))]
                     )
-                if kind is PartKind.REQUESTS:
+                if kind in (PartKind.REQUESTS, PartKind.PROMPTS):
                     files.update(pc.list_flatten(kept["files"]).to_pylist())
         return files
 
@@ -86,7 +86,7 @@ class PlanRewrite:
                 return np.isin(np.arange(start, start + len(table)), self._positions)
             case PartKind.TRUTH | PartKind.ANSWERS | PartKind.INPUTS:
                 return np.isin(table[POSITION.name].to_numpy(), self._positions)
-            case PartKind.ROWS | PartKind.REQUESTS | PartKind.SAMPLES:
+            case PartKind.ROWS | PartKind.REQUESTS | PartKind.PROMPTS | PartKind.SAMPLES:
                 return pc.is_in(table["key"], self._keys).to_numpy()
             case PartKind.FAILURES:
                 return [key in self._key_values for key in key_values(table, self._plan.summary.key_columns)]

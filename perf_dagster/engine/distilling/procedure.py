@@ -15,6 +15,7 @@ from perf_dagster.engine.distilling.features import Features, Rows
 from perf_dagster.engine.distilling.forecast import Calibration, cheapest_audit
 from perf_dagster.policy.audit import error_budget, most_disagreements, tolerated_disagreements
 
+FEWEST_ROWS = 150  # fewer would all go into the first rounds and the audit
 MAX_ROUNDS = 30
 MAX_REVIEWS = 10
 RANDOM_SHARE = 0.1  # of each round, so that the forecast also sees rows that the classifier is sure of
@@ -39,8 +40,8 @@ class Distillation:
     Args:
         known: The answers that are there from the start, by row. None marks a row to leave alone.
         buy: Asks the model. It gives None for a row that fails.
-        labelled: How many of the rows that are left alone were distilled earlier.
-        spent: How many of those may disagree.
+        other_rows: How many more rows the table has.
+        spent: How many of those, distilled earlier, may disagree.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class Distillation:
         agreement: float,
         confidence: float,
         seed: int,
-        labelled: int = 0,
+        other_rows: int = 0,
         spent: int = 0,
     ) -> None:
         self._features = features
@@ -69,7 +70,7 @@ class Distillation:
         self._known = self._random.permutation(np.flatnonzero(self._codes != NO_ANSWER))
         self._bought = np.empty(0, np.intp)
         self._new_rows = int(self._open.sum())
-        self._old_rows = len(self._known) + labelled
+        self._old_rows = len(self._known) + other_rows
         self._first_round = first_round_rows(self._new_rows)
 
     def run(self) -> Distilled:
@@ -82,7 +83,7 @@ class Distillation:
     def _learn(self) -> tuple[Classifier, int] | None:
         """Buy the least certain rows until an audit would leave few to buy. Gives the audit's size too."""
         table, first = self._new_rows, self._first_round
-        if table < 3 * first or self._budget() < 1:
+        if table < FEWEST_ROWS or self._budget() < 1:
             return None
         self._buy(self._sample(first - len(self._known)))
         calibration, capacity = Calibration(), self._features.capacity

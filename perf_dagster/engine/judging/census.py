@@ -20,6 +20,7 @@ class Census:
         self.old_keys = 0  # rows whose keys it does have
         self.unpriced = 0
         self.bought_by: Counter[str | None] = Counter()
+        self.notes: Counter[str] = Counter()  # on rows that were escalated or distilled
         self.pending_buckets: set[int] = set()
         self.failed_buckets: set[int] = set()
         self.unanswered_shards: set[int] = set()
@@ -41,6 +42,7 @@ class Census:
     def add(self, rows: pa.Table, outcomes: Outcomes, new_positions: pa.ChunkedArray) -> None:
         self.unpriced += outcomes.unpriced
         self.bought_by += outcomes.bought_by
+        self.notes += outcomes.notes
         self.overview.add_answers(outcomes.answers)
         if len(outcomes.failures):
             positions = outcomes.failures[POSITION.name]

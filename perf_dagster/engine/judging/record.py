@@ -11,7 +11,7 @@ def keep_failures(contents: PlanContents, judgement: Judgement) -> None:
     for chunk in judgement.tables.failures():
         contents.add(PartKind.FAILURES, [(range(SHARDS), chunk)])
     contents.drop(PartKind.REQUESTS, except_shards=judgement.census.unanswered_shards)
-    if not judgement.census.unanswered_shards:
+    if not judgement.census.unanswered_shards and not contents.parts(PartKind.PROMPTS):
         contents.drop_files()
 
 

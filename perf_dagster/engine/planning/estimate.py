@@ -41,6 +41,30 @@ class Estimate:
         low, high = dollars(self.low_usd), dollars(self.high_usd)
         return f"{low if low == high else f'{low} to {high}'}, by {self.basis}"
 
+    def __add__(self, other: "Estimate") -> "Estimate":
+        if self.cost_usd is None or other.cost_usd is None:
+            return self if self.cost_usd is None else other
+        if not (self.high_usd and other.high_usd):
+            return self if self.high_usd else other
+        return _estimate(f"{self.basis}; and {other.basis}", self._range + other._range)
+
+    def scaled(self, factors: _Range, basis: str) -> "Estimate":
+        """By a low, a likely and a high factor."""
+        if not factors.any():
+            return NOTHING_TO_SEND
+        return self if self.cost_usd is None else _estimate(basis, self._range * factors)
+
+    @property
+    def _range(self) -> _Range:
+        return np.array([self.low_usd, self.cost_usd, self.high_usd], float)
+
+
+NOTHING_TO_SEND = Estimate("nothing to send", 0.0, 0.0, 0.0)
+
+
+def _estimate(basis: str, usd: _Range) -> Estimate:
+    return Estimate(basis, *(float(plain_number(each, 4)) for each in usd.tolist()))
+
 
 class Estimator:
     def __init__(self, bound: BoundDefinition, answers: Answers, reader: OutcomeReader) -> None:
@@ -61,7 +85,7 @@ class Estimator:
     def estimate(self, requests: RequestWriter) -> Estimate:
         bound = self._bound
         if not requests.rows:
-            return Estimate("nothing to send", 0.0, 0.0, 0.0)
+            return NOTHING_TO_SEND
         pricer = bound.pricer(bound.model, bound.by_batch_api)
         if not pricer.known:
             return Estimate(f"no price is known for {bound.model}: set `prices` on the provider")
@@ -74,7 +98,8 @@ class Estimator:
         return Estimate(basis, *(cost and float(plain_number(cost * requests.rows, 4)) for cost in costs))
 
     def _usage(self, origin: int, raw: bytes) -> Usage | None:
-        return self._reader.reply(origin, raw).usage if self._reader.can_read(origin) else None
+        usage = self._reader.reply(origin, raw).usage if self._reader.can_read(origin) else None
+        return None if usage == Usage(0, 0) else usage  # a distilled row's says nothing of the model
 
     def _from_this_plan(self, mean_size: float) -> tuple[list[_Range], str] | None:
         stored = self._answers.find(list(self._sizes), "origin", "reply")

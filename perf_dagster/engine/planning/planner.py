@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from perf_dagster.engine.bound import BoundDefinition
+from perf_dagster.engine.fewer_calls import ADDED_COLUMNS, RoundsPlanner
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.packing.reuse import SingleAnswers
 from perf_dagster.engine.planning.changes import definition_diff, describe, keep_samples, last_description
@@ -52,6 +53,7 @@ class PlanReport:
     kept: int  # those of them that answer an older request
     in_flight: int
     to_send: int
+    to_escalate: int  # rows whose stored answers are picked for the second model
     duplicates: int
     unusable: int
     corrected: int
@@ -77,6 +79,7 @@ class Planner:
         self._definition = bound.definition
         self._stored = stored
         self._plans = plans
+        self._reader = reader
         self._options = options
         self._baseline = PublishedRows(plans, plans.baseline())
         self._resumption = Resumption(bound, stored, reader, options, plans.being_sent())
@@ -119,21 +122,23 @@ class Planner:
             duplicates = Duplicates(
                 self._stored.answers, draft, self._resumption, packs=bool(self._definition.pack)
             )
-            unanswered = self._unanswered(draft, by_shard)
+            rounds = RoundsPlanner(self._bound, self._stored, self._reader, self._options, draft, self._rebuy)
+            unanswered = self._unanswered(draft, by_shard, rounds)
             for rows in duplicates.leave_out(unanswered) if self._definition.dedupe else unanswered:
                 requests.write(rows)
                 self._rebuy.add(rows)
             self._check_redo()
             draft.copy_to_duplicates()
 
-            estimate, description = self._estimator.estimate(requests), describe(self._bound)
+            later = rounds.finish(self._estimator, requests, is_whole=not upsert or upsert.full_refresh)
+            estimate, description = later.estimate, describe(self._bound)
             before = last_description(self._plans)
             rebuy = None
             self._rebuy.note_reuse(self._resumption.reused, scan.rows)
             if self._options.accept_rebuy:
                 self._rebuy.accept(scan.rows)
             elif self._definition.on_change != "rebuy":
-                usd_per_row = estimate.cost_usd and estimate.cost_usd / requests.rows
+                usd_per_row = estimate.cost_usd and estimate.cost_usd / (requests.rows + later.rows)
                 rebuy = self._rebuy.count(
                     scan.rows, usd_per_row, has_new_keys=self._has_new_keys(description)
                 )
@@ -159,16 +164,18 @@ class Planner:
                 replacements=self._resumption.replacements.hexdigest()
                 + self._older.digest.hexdigest()
                 + self._singles.digest
+                + rounds.digest
                 + "full" * self._options.full_refresh,
                 definition=self._bound.definition_hash,
                 summary=summary,
             )
         return PlanReport(
             plan=plan,
-            reused=self._resumption.reused,
+            reused=self._resumption.reused - later.to_audit_again,
             kept=self._older.kept,
             in_flight=self._resumption.in_flight,
-            to_send=max(0, requests.rows - self._resumption.in_flight),
+            to_send=max(0, requests.rows - self._resumption.in_flight) + later.to_audit_again,
+            to_escalate=later.to_escalate,
             duplicates=duplicates.count,
             unusable=scan.unusable,
             corrected=len(corrections.matched) if corrections else 0,
@@ -178,7 +185,7 @@ class Planner:
             definition_diff=definition_diff(before, description),
         )
 
-    def _unanswered(self, draft: PlanContents, by_shard: Spill) -> Iterator[pa.Table]:
+    def _unanswered(self, draft: PlanContents, by_shard: Spill, rounds: RoundsPlanner) -> Iterator[pa.Table]:
         """Record every row in the draft, and pass on those that need a request."""
         if self._options.refresh:
             self._older.choose_oldest(
@@ -196,7 +203,10 @@ class Planner:
             if self._definition.keeps_older_answers:
                 rows = self._older.apply(shards, rows)
             found = self._resumption.sort(shards, rows)
-            recorded = found.rows.select([name for name in ROW_COLUMNS if name in found.rows.column_names])
+            rows = rounds.add(shards, found.rows, self._baseline)
+            recorded = rows.select(
+                [name for name in ROW_COLUMNS + ADDED_COLUMNS if name in rows.column_names]
+            )
             draft.add(PartKind.ROWS, [(shards, recorded)])
             self._estimator.sample(found.rows, found.reused_ids)
             self._example = self._example or render_example(self._bound.builder, found.rows)

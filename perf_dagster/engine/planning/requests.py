@@ -20,11 +20,12 @@ _decode_files = msgspec.msgpack.Decoder(list[FileRef]).decode
 
 
 class RequestWriter:
-    def __init__(self, draft: PlanContents) -> None:
+    def __init__(self, draft: PlanContents, kind: PartKind = PartKind.REQUESTS) -> None:
         self.rows = 0
         self.prompt_bytes = 0
         self.files = 0
         self._draft = draft
+        self._kind = kind
 
     def write(self, rows: pa.Table) -> None:
         """`rows` are sorted by id."""
@@ -37,7 +38,7 @@ class RequestWriter:
         if rows["files"].null_count < len(rows):
             digests = pa.array(self._store_files(rows, sizes), digests.type)
         requests = rows.select(["id", "revision", "bucket", "key", "prompt"]).append_column("files", digests)
-        self._draft.add(PartKind.REQUESTS, _parts(requests, sizes))
+        self._draft.add(self._kind, request_parts(requests, sizes))
 
     def _store_files(self, rows: pa.Table, sizes: list[int]) -> Iterator[list[str] | None]:
         for index, packed in enumerate(rows["files"]):
@@ -49,7 +50,7 @@ class RequestWriter:
             yield [file.sha256 for file in files] or None
 
 
-def _parts(requests: pa.Table, sizes: list[int]) -> Iterator[tuple[range, pa.Table]]:
+def request_parts(requests: pa.Table, sizes: list[int]) -> Iterator[tuple[range, pa.Table]]:
     done = 0
     for shard, rows in runs_of(requests, id_bytes(requests)[:, 0].astype(int)):
         start = size = 0

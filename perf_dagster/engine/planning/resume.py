@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -17,7 +17,7 @@ from perf_dagster.policy import IdempotencyLookup, plan_resume
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.outputs import CUT_OFF, WORTH_ASKING_AGAIN
 from perf_dagster.store import StoredBatch
-from perf_dagster.store.answers import ROW_BYTES, SHARD_PREFIXES, answer_id
+from perf_dagster.store.answers import DISTILLED, ROW_BYTES, SHARD_PREFIXES, answer_id, label_id
 from perf_dagster.store.database import pieces
 from perf_dagster.store.idempotency import DONE, FRESH, IN_FLIGHT
 from perf_dagster.store.plan_contents import PartKind, PlanContents
@@ -33,6 +33,7 @@ class Why(StrEnum):
     QUARANTINED = "retry_quarantined"
     REDO = "redo"
     REFRESH = "refresh"
+    DISTILLED = "distilled_before"
 
 
 class _Item(Struct, gc=False):
@@ -86,6 +87,10 @@ class Resumption:
         ids = rows["id"].filter(rows["cause"].is_null()).to_pylist() if rows["prompt"].null_count else all_ids
         stored = self._answers.existing(ids) if self._origins else set()
         replaced = self._to_replace(all_ids, stored)
+        labelled = self._labelled(ids, stored)
+        replaced |= {id: (1, Why.REDO) for id in labelled if id[:ROW_BYTES] in self.redo}
+        if self._bound.definition.distill:
+            stored |= {id for id, bought_at in labelled.items() if not self.has_expired(bought_at)}
         stored -= replaced.keys()
         done = stored | self._renewed_in_vain(replaced)
         in_flight = self._in_flight(shards).intersection(ids) - done
@@ -93,7 +98,7 @@ class Resumption:
         resume = plan_resume(map(_Item, ids), snapshot)
         self.reused += resume.reused
         self.in_flight += resume.in_flight
-        reasons, earlier_origins = self._explain([item.key for item in resume.todo], replaced)
+        reasons, earlier_origins = self._explain([item.key for item in resume.todo], replaced, labelled)
         self.why.update(reasons.values())
 
         # Rows in flight keep their requests too: their sender may die.
@@ -111,6 +116,13 @@ class Resumption:
             .append_column("earlier_origin", pa.array(map(earlier_origins.get, wanted), pa.int64()))
         )
         return Sorted(rows, unanswered, stored)
+
+    def _labelled(self, ids: list[bytes], stored: set[bytes]) -> dict[bytes, float]:
+        """The unanswered rows that a classifier has labelled, and when."""
+        if all(origin.model != DISTILLED for origin in self._origins.values()):
+            return {}
+        labels = self._answers.find([label_id(id) for id in ids if id not in stored], "bought_at")
+        return {label_id(id): bought_at for id, bought_at in labels.values()}
 
     def _in_flight(self, shards: range) -> set[bytes]:
         """The requests that are out in a provider's batch, or in shards that a live step has claimed."""
@@ -184,12 +196,13 @@ class Resumption:
         return new != old and (new is None or old is None or new > old)
 
     def _explain(
-        self, todo: list[bytes], replaced: dict[bytes, tuple[int, Why]]
+        self, todo: list[bytes], replaced: dict[bytes, tuple[int, Why]], labelled: Container[bytes]
     ) -> tuple[dict[bytes, Why], dict[bytes, int]]:
         """Why each row is to be sent and, if its request has changed, the origin of its last answer."""
         if not self._origins:
             return dict.fromkeys(todo, Why.NEW_ROW), {}
-        reasons = {id: replaced[id][1] for id in todo if id in replaced}
+        reasons = {id: Why.DISTILLED for id in todo if id in labelled}
+        reasons |= {id: replaced[id][1] for id in todo if id in replaced}
         reasons |= dict.fromkeys(self.refreshed.intersection(todo), Why.REFRESH)
         failed = self._answers.find_failed_attempts([id for id in todo if id not in reasons])
         reasons |= dict.fromkeys(failed, Why.FAILED_BEFORE)

@@ -10,8 +10,12 @@ TRIAL_ROWS = 100
 
 
 class EarlyStop:
-    def __init__(self, commit: CommitPolicy, status: Status) -> None:
-        self.tolerated_rate = max(0.5, commit.max_failure_rate if commit.allow_partial else 0)
+    def __init__(self, commit: CommitPolicy, status: Status, after: Tally | None, escalates: bool) -> None:
+        """It goes by the replies that come `after` those. A model that `escalates` is meant to fail often."""
+        self._after = after or Tally()
+        self.tolerated_rate = max(
+            0.9 if escalates else 0.5, commit.max_failure_rate if commit.allow_partial else 0
+        )
         self.examples: deque[tuple[str, str]] = deque(maxlen=3)  # of failures: key and message
         self._status = status
 
@@ -20,6 +24,11 @@ class EarlyStop:
         return tally.new_failures > tally.new_replies * self.tolerated_rate * share
 
     def check(self, job: Tally) -> None:
+        after = self._after
+        job = Tally(
+            new_replies=job.new_replies - after.new_replies,
+            new_failures=job.new_failures - after.new_failures,
+        )
         if job.new_replies >= TRIAL_ROWS and self.looks_bad(job):
             examples = " ".join(f"Row {key!r}: {message}" for key, message in self.examples)
             self._status.stop(

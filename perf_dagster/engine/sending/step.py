@@ -20,6 +20,7 @@ from perf_dagster.engine.sending.live import LivePass
 from perf_dagster.engine.sending.recorder import Recorder
 from perf_dagster.store import IdempotencyStore, StoredBatch
 from perf_dagster.store.leases import Lease
+from perf_dagster.store.ledger import Tally
 from perf_dagster.store.plan_contents import PlanContents
 from perf_dagster.store.submissions import LeaseLostError
 
@@ -57,6 +58,7 @@ class Step:
         period: str,
         buckets: Iterable[int],
         timing: Timing | None = None,
+        trial_after: Tally | None = None,
     ) -> None:
         self._bound = bound
         self._stored = stored.with_timeout(self._store_timeout_s)
@@ -66,7 +68,9 @@ class Step:
         self._buckets = frozenset(buckets)
         self._timing = timing or TIMING
         self._status = Status()
-        self._early_stop = EarlyStop(bound.definition.commit, self._status)
+        self._early_stop = EarlyStop(
+            bound.definition.commit, self._status, trial_after, bound.second is not None
+        )
         self._ledger = self._stored.ledger(job, period)
         self._ledgers = [self._ledger]  # with those of the provider batches that this step collects
         self._feed: Feed | None = None

@@ -50,6 +50,7 @@ class Completion(Struct, gc=False):
     latency_s: float | None = None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    confidence: float = 1.0
 
 
 class ModelRequest(Struct, gc=False):

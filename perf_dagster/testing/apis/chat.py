@@ -11,6 +11,7 @@ from perf_dagster.testing.apis.base import (
     Question,
     positive_integer,
 )
+from perf_dagster.testing.apis.logprobs import logprobs
 from perf_dagster.testing.apis.schemas import anthropic_instance, openai_instance
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.settings import Settings
@@ -61,7 +62,9 @@ class Chat(Api):
                         "refusal": completion.text if refused else None,
                         "annotations": (),
                     },
-                    "logprobs": None,
+                    "logprobs": {"content": logprobs(completion), "refusal": None}
+                    if asked.body.get("logprobs")
+                    else None,
                     "finish_reason": "stop" if refused else completion.finish,
                 }
             ],

@@ -12,6 +12,7 @@ from perf_dagster.testing.apis.base import (
     positive_integer,
 )
 from perf_dagster.testing.apis.chat import service_tier
+from perf_dagster.testing.apis.logprobs import logprobs
 from perf_dagster.testing.apis.schemas import openai_instance
 from perf_dagster.testing.http import Request
 from perf_dagster.testing.settings import Settings
@@ -66,6 +67,8 @@ class Responses(Api):
             part = {"type": "refusal", "refusal": completion.text}
         else:
             part = {"type": "output_text", "text": completion.text, "annotations": (), "logprobs": ()}
+            if "message.output_text.logprobs" in (asked.body.get("include") or ()):
+                part["logprobs"] = logprobs(completion)
         reply: Body = {
             "id": new_id("resp_"),
             "object": "response",

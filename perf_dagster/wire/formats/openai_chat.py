@@ -1,13 +1,15 @@
 """OpenAI Chat Completions, and the many servers that imitate it."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Reply, RequestSpec, TextPart
+from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Reply, RequestSpec, TextPart, Token
 from perf_dagster.wire.faults import error_in_reply, unusable
+from perf_dagster.wire.formats.logprobs import read_tokens
 from perf_dagster.wire.formats.openai_base import OpenAITextFormat, is_openai, named_schema
 from perf_dagster.wire.formats.usage import openai_usage
 from perf_dagster.wire.media import PDF, PDF_NAME, data_url
@@ -64,6 +66,7 @@ class OpenAIChat(OpenAITextFormat):
     cap_names = ("max_completion_tokens", "max_tokens")
     messages_field = "messages"
     schema_field = "response_format"
+    logprob_params = MappingProxyType({"logprobs": True})
 
     def cap_name(self, server: Server, spec: RequestSpec) -> str:
         # Ollama ignores the new spelling in silence, while those who refuse the old one say so.
@@ -97,6 +100,10 @@ class OpenAIChat(OpenAITextFormat):
         if is_pdf:
             return {"type": "file", "file": {"filename": PDF_NAME, "file_data": url}}
         return {"type": "image_url", "image_url": {"url": url}}
+
+    def tokens(self, raw: bytes) -> list[Token]:
+        choice = msgspec.json.decode(raw)["choices"][0]
+        return read_tokens((choice.get("logprobs") or {}).get("content"))
 
     def read(self, raw: bytes) -> Reply:
         completion = _decode(raw)

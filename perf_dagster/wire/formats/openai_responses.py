@@ -1,14 +1,16 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Reply, RequestSpec, TextPart
+from perf_dagster.records import BatchError, FilePart, Finish, LinkPart, Reply, RequestSpec, TextPart, Token
 from perf_dagster.wire.faults import error_in_reply, unusable
 from perf_dagster.wire.format import Request
+from perf_dagster.wire.formats.logprobs import read_tokens
 from perf_dagster.wire.formats.openai_base import OpenAITextFormat, named_schema
 from perf_dagster.wire.formats.usage import openai_usage
 from perf_dagster.wire.media import PDF, PDF_NAME, data_url
@@ -71,6 +73,7 @@ class OpenAIResponses(OpenAITextFormat):
     reserved_params = ("input",)
     messages_field = "input"
     schema_field = "text"
+    logprob_params = MappingProxyType({"include": ["message.output_text.logprobs"]})
 
     def settings(self, server: Server, spec: RequestSpec) -> dict[str, Any]:
         if spec.max_output_tokens is not None and spec.max_output_tokens < MIN_OUTPUT_CAP:
@@ -111,6 +114,10 @@ class OpenAIResponses(OpenAITextFormat):
 
     def replies(self, body: bytes, sizes: Sequence[int]) -> list[Reply]:
         return [self.read(msgspec.json.encode(_decode_kept(body)))]
+
+    def tokens(self, raw: bytes) -> list[Token]:
+        parts = (part for item in msgspec.json.decode(raw)["output"] for part in item.get("content") or ())
+        return [token for part in parts for token in read_tokens(part.get("logprobs"))]
 
     def read(self, raw: bytes) -> Reply:
         response = _decode(raw)
