@@ -63,7 +63,8 @@ def spend(batch: str | None, since: date | None, by: list[str], as_json: bool, s
 
 def _record(bill: Bill) -> dict[str, Any]:
     amounts = asdict(bill) | {"cost_usd": rounded(bill.cost_usd)}
-    return {**amounts.pop("group"), **amounts}
+    del amounts["group"]
+    return bill.group | amounts
 
 
 def _amounts(bill: Bill) -> list[str]:

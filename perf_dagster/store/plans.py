@@ -217,7 +217,7 @@ class Plans:
             if moved:
                 own = sa.select(state.c.name).filter_by(**self._owner | {"period": ""})
                 missing = connection.execute(remembered.where(state.c.name.not_in(own)))
-                self.batch_state.save(connection, dict(missing.tuples().all()))
+                self.batch_state.save(connection, {row.name: row.value for row in missing})
 
         self._db.write(adopt, lock=self._lock)
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from perf_dagster import BatchResource, CommitPolicy, Image, OpenAIProvider
+from perf_dagster.policy import bucket_of
 from perf_dagster.store import Store, schema
 from perf_dagster.store.answers import answer_id
 from perf_dagster.store.plan_contents import pack, unpack
@@ -19,6 +20,7 @@ from tests.support.pipeline import QUIET
 
 LENIENT = CommitPolicy(max_failure_rate=0.9)
 KEY = "Zelda-key"
+OTHER_BUCKET = f"{(bucket_of(KEY, 4) + 1) % 4:03}"
 SECRET = b"Zelda"
 
 
@@ -154,8 +156,9 @@ def test_a_reply_from_a_provider_batch_that_is_out_is_billed_and_dropped(
 ):
     pipeline.options |= {"delivery": "batch_api", "pack": pack}
     if pack:
-        pipeline.source = customers(400)  # a sample of them is asked live
         provider.configure(respond=None)
+        pipeline.source = customers(400)
+        assert pipeline.run(["plan", "buckets"], buckets=(OTHER_BUCKET,) * 2).success  # and the packs' sample
     leave_out(pipeline)
     assert "submissions" in traces(pipeline.store_url)
     assert "Provider batch batch_" in cli("forget", "triage", "--key", KEY)

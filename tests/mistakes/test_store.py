@@ -13,7 +13,7 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
-from perf_dagster import BatchError, BatchResource
+from perf_dagster import BatchError, BatchResource, RetryBudget
 from tests.support.pipeline import tickets
 from tests.support.postgres import free_port
 
@@ -79,6 +79,26 @@ def test_a_store_works_behind_pgbouncer(pipeline, postgres, postgres_url, delive
     assert (first.check["ok"], second.check["ok"], pipeline.provider.stats.billed) == (200, 200, 200)
 
 
+def test_a_database_with_no_encoding_works(pipeline, postgres_url):
+    with psycopg.connect(postgres_url, autocommit=True) as admin:
+        name = postgres_url.rpartition("/")[2]
+        admin.execute(f"CREATE DATABASE {name}_ascii ENCODING SQL_ASCII LOCALE 'C' TEMPLATE template0")
+    pipeline.store_url = f"{postgres_url}_ascii"
+    assert [pipeline.run(batch_id="größe").sent for _ in range(2)] == [20, 0]
+
+
+def test_the_retry_pool_holds_under_a_servers_stricter_isolation(postgres_url):
+    with psycopg.connect(postgres_url, autocommit=True) as admin:
+        name = postgres_url.rpartition("/")[2]
+        admin.execute(f"ALTER DATABASE {name} SET default_transaction_isolation = 'repeatable read'")
+    resource = BatchResource(store_url=postgres_url)
+    pools = [resource.retry_ledger("job", RetryBudget(min_retries=40)) for _ in range(8)]
+    with ThreadPoolExecutor(len(pools)) as threads:
+        taken = sum(threads.map(lambda pool: sum(pool.try_retry() for _ in range(10)), pools))
+    resource.teardown_after_execution(None)
+    assert taken == 40
+
+
 @pytest.mark.parametrize("what", ["folder", "file", "file, and another takes its place"])
 def test_sending_stops_when_the_sqlite_store_is_deleted(pipeline, tmp_path, what):
     file = tmp_path / "store" / "store.db"
@@ -92,6 +112,7 @@ def test_sending_stops_when_the_sqlite_store_is_deleted(pipeline, tmp_path, what
     with part_way(pipeline, 1000, delete) as deleted:
         run = pipeline.run()
     assert "was deleted, moved or replaced" in run.error
+    assert "is stored" not in run.error
     assert run.billed - deleted.result() < 100
     assert file.exists() == ("another" in what)
 

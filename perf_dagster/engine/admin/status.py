@@ -59,7 +59,7 @@ def batch_status(batch: StoredBatch) -> BatchStatus:
 def _plan_status(batch: StoredBatch, deployment: str, plans: Plans) -> PlanStatus:
     newest, *earlier = plans.all()
     last = plans.last_verdict()
-    entries = last and last.verdict.entries()
+    entries = last.verdict.entries() if last else None
     if entries and newest.rows and not entries["total"]:  # format 1 kept no counts
         entries = {name: entries[name] for name in ("mode", "reason")}
     return PlanStatus(
@@ -70,7 +70,7 @@ def _plan_status(batch: StoredBatch, deployment: str, plans: Plans) -> PlanStatu
         published=newest.published,
         earlier_plan_published=any(plan.published for plan in earlier),
         verdict=entries,
-        verdict_at=last and datetime.fromtimestamp(round(last.at), UTC),
+        verdict_at=datetime.fromtimestamp(round(last.at), UTC) if last else None,
     )
 
 

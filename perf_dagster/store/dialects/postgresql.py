@@ -34,7 +34,9 @@ class PostgreSQL(Dialect):
     def __init__(self, url: sa.URL) -> None:
         # Without these, a server that vanishes in silence would block a write for a quarter of an hour.
         timeouts = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}
-        url = url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query})
+        # From a SQL_ASCII database, which is what a machine with no locale makes, text would come as bytes.
+        options = {**timeouts, "client_encoding": "utf8", **url.query}
+        url = url.set(drivername="postgresql+psycopg", query=options)
         try:
             # Behind PgBouncer, a prepared statement would stay on a connection that others get next.
             self.engine = sa.create_engine(url, **ENGINE_OPTIONS, connect_args={"prepare_threshold": None})
@@ -53,8 +55,9 @@ class PostgreSQL(Dialect):
         """A server refuses a write that it cannot keep."""
 
     def begin(self, connection: sa.Connection, lock: str | None) -> None:
+        # Under a stricter isolation, a write would not see what the lock's last holder did.
         # The timeout frees the locks of a worker that froze in the middle of a write.
-        sql = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+        sql = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'"
         if lock is not None:
             sql += f"; SELECT pg_advisory_xact_lock({zlib.crc32(lock.encode())})"
         connection.exec_driver_sql(sql)
