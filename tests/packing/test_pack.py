@@ -304,8 +304,24 @@ def test_a_kill_at_any_stage_rebills_only_the_packs_in_flight(children, provider
 
 
 def test_rows_that_fail_alone_in_a_providers_batch_are_not_packed_again(run, provider):
-    provider.configure(respond=lambda call: Drop() if number_of(call) < 2 else label(call))
-    assert list(run(10, delivery="batch_api", pack_agreement=0).failures["id"]) == [0, 1]
+    provider.configure(respond=lambda call: Drop() if number_of(call) < 4 else label(call))
+    assert list(run(60, delivery="batch_api", pack_agreement=0).failures["id"]) == [0, 1, 2, 3]
     sizes = [call.pack_size for call in provider.calls if number_of(call) == 0]
     assert sizes == sorted(sizes, reverse=True)
     assert sizes[-1] == 1
+
+
+@pytest.mark.parametrize("bad", [Error(400), Error(403), Error(500), Drop()])
+def test_a_bad_row_is_found_in_a_nights_only_pack(run, provider, bad, monkeypatch):
+    monkeypatch.setattr("perf_dagster.engine.sending.step.TIMING", Timing(first_backoff_s=0.001))
+    run(40)
+    provider.configure(respond=lambda call: bad if number_of(call) == 47 else label(call))
+    result = run(55)
+    assert (list(result.failures["id"]), len(result.table)) == ([47], 54)
+
+
+def test_a_bad_key_blames_no_row(run, provider):
+    provider.configure(api_key="another")
+    with pytest.raises(BatchError, match="No row is marked as failed"):
+        run(pack_agreement=0)
+    assert provider.stats.requests <= 32

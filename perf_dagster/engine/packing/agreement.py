@@ -20,6 +20,13 @@ class Agreement(Struct, frozen=True):
     compared: int  # those of them that their pack answered
     agreed: int
 
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[Any, Any]], labels: Sequence[str]) -> "Agreement":
+        """Each pair is a row's single answer, and its packed one or None."""
+        both = [pair for pair in pairs if pair[1] is not None]
+        agreed = agreements([alone for alone, _ in both], [packed for _, packed in both], labels)
+        return cls(len(pairs), len(both), sum(agreed))
+
     @property
     def share(self) -> float | None:
         return round(self.agreed / self.compared, 4) if self.compared else None

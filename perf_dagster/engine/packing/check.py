@@ -11,7 +11,7 @@ from msgspec import convert, to_builtins
 from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.checks.check import CheckResult, EarlyCheck
 from perf_dagster.engine.definition import short_hash
-from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, agreements, sample_size
+from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, sample_size
 from perf_dagster.engine.packing.fingerprints import counterpart, sample_fingerprint
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.sending.step import Progress
@@ -51,18 +51,29 @@ class PackAgreement(EarlyCheck):
         # A much larger job than the one that was sampled deserves a larger sample.
         if rows is None or (found is not None and len(rows) < 2 * found.sampled):
             return
-        ids: list[bytes] = rows["id"].to_pylist()
-        sample_ids = [
-            id[:ROW_BYTES] + sample_fingerprint(counterpart(id)[ROW_BYTES:], self._size) for id in ids
-        ]
-        in_packs = rows.set_column(0, "id", pa.array(sample_ids, rows["id"].type))
-        in_packs = in_packs.set_column(1, "revision", pa.array([0] * len(rows), rows["revision"].type))
         singly = BoundDefinition(replace(job.definition, pack=1), job.bound.provider)
         singly.definition_hash = job.bound.definition_hash
         _ask(job, singly, rows, contents, on_progress)
-        _ask(job, job.bound, in_packs, contents, on_progress)
-        if (found := _compare(job, ids, sample_ids)).sampled:
-            _state(job).set(self._state_name(job), to_builtins(found))
+        alone = _read(job, rows["id"].to_pylist(), packed=False)
+        # A row that fails by itself would only spoil its pack.
+        ids: list[bytes] = [id for id in rows["id"].to_pylist() if alone.get(id) is not None]
+        if not (ids := ids[: self._packable(len(ids))]):
+            return
+        sample_ids = [
+            id[:ROW_BYTES] + sample_fingerprint(counterpart(id)[ROW_BYTES:], self._size) for id in ids
+        ]
+        rows = rows.filter(pc.is_in(rows["id"], pa.array(ids, rows["id"].type)))
+        rows = rows.set_column(0, "id", pa.array(sample_ids, rows["id"].type))
+        rows = rows.set_column(1, "revision", pa.array([0] * len(rows), rows["revision"].type))
+        _ask(job, job.bound, rows, contents, on_progress)
+        packed = _read(job, sample_ids, packed=True)
+        pairs = [
+            (alone[id], packed[other]) for id, other in zip(ids, sample_ids, strict=True) if other in packed
+        ]
+        if pairs:
+            _state(job).set(
+                self._state_name(job), to_builtins(Agreement.of(pairs, job.definition.output.labels))
+            )
 
     def evaluate(self, job: "Job") -> CheckResult:
         found = self._found(job)
@@ -92,9 +103,12 @@ class PackAgreement(EarlyCheck):
                 packed = [id[ROW_BYTES:] == counterpart(bound.fingerprint(prompt)) for id, prompt in rows]
                 tables.append(table.filter(packed))
                 count += sum(packed)
-        size = sample_size(count + sum(part.row_count for part in parts))
-        size -= size % self._size == 1  # a last row would have no pack
+        size = self._packable(min(count, sample_size(count + sum(part.row_count for part in parts))))
         return pa.concat_tables(tables).slice(0, size) if size else None
+
+    def _packable(self, rows: int) -> int:
+        """Without a last row that would have no pack."""
+        return rows - (rows % self._size == 1)
 
 
 def _state(job: "Job") -> State:
@@ -115,18 +129,6 @@ def _ask(
             draft.add_files(plan.files(digests))
         if error := job.run_step(on_progress, bound, draft, range(job.definition.buckets)).error:
             raise error
-
-
-def _compare(job: "Job", ids: list[bytes], sample_ids: list[bytes]) -> Agreement:
-    alone, packed = _read(job, ids, packed=False), _read(job, sample_ids, packed=True)
-    pairs = [
-        (alone[id], packed[other])
-        for id, other in zip(ids, sample_ids, strict=True)
-        if alone.get(id) is not None and other in packed
-    ]
-    both = [pair for pair in pairs if pair[1] is not None]
-    agreed = agreements([a for a, _ in both], [b for _, b in both], job.definition.output.labels)
-    return Agreement(sampled=len(pairs), compared=len(both), agreed=sum(agreed))
 
 
 def _read(job: "Job", ids: list[bytes], *, packed: bool) -> dict[bytes, object]:

@@ -33,6 +33,7 @@ class FailedCalls:
         self._retries = retries
         self._status = status
         self._quota_period_s = timing.quota_period_s
+        self._has_split_last_pack = False
 
     def add(
         self, client: ModelClient, call: Call, size: int, sent_at: float, number: int | None, fault: Fault
@@ -66,6 +67,10 @@ class FailedCalls:
             first.throttled_at = now
         elif fault.kind is FaultKind.THROTTLED:
             self._blame(client, call, fault)
+        elif self._is_only_evidence(client, call, fault):
+            self._has_split_last_pack = True
+            for part in filter(None, [*([row] for row in call[:FEW_ROWS]), call[FEW_ROWS:]]):
+                self._backlog.add_next(part)
         else:
             if fault.kind is FaultKind.TIMEOUT:
                 client.limiter.timed_out(now, sent_at)
@@ -132,6 +137,12 @@ class FailedCalls:
             self._recorder.fail(row, RowEvent.FAILED, fault)
             self._recorder.give_up(row, fault)
         return bool(rows)
+
+    def _is_only_evidence(self, client: ModelClient, call: Call, fault: Fault) -> bool:
+        """Whether only asking a few of this pack's rows alone can tell a bad row from an outage."""
+        is_pack = len(call) > 1 and call[0].packing is Packing.ALLOWED
+        is_last = len(client.in_flight) == 1 and not self._backlog and not self._has_split_last_pack
+        return is_pack and is_last and client.succeeded_at < 0 and fault.kind is not FaultKind.UNREACHABLE
 
     def _is_rate_quota(self, client: ModelClient, fault: Fault) -> bool:
         """Some providers say "no credit" of a quota by the minute, which shows as other calls succeed."""
