@@ -12,7 +12,7 @@ ui: export DAGSTER_HOME := $(CURDIR)/.dagster_home
 ui: $(VENV)/.installed .dagster_home/dagster.yaml
 	$(BIN)/dagster dev -w workspace.yaml
 
-test: $(VENV)/.installed-dev
+test: $(VENV)/.installed-dev .venv-dbt/.installed
 	$(BIN)/pytest -n 2 tests
 
 faults: $(VENV)/.installed-dev
@@ -30,6 +30,12 @@ bench: $(VENV)/.installed-dev
 # DATA=file.csv measures the model on your own labelled rows: see docs/local-models.md.
 real-server: $(VENV)/.installed-dev .venv-llama/.installed
 	LLAMA_CPP_PYTHON=.venv-llama/bin/python $(BIN)/pytest -s tests/real_server
+
+# dbt needs an older pathspec than mypy, and from 1.12 its install downloads a program from GitHub.
+.venv-dbt/.installed: | $(VENV)/.installed-dev
+	$(PYTHON) -m venv $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) dbt-duckdb "dbt-core<1.12"
+	@touch $@
 
 .venv-llama/.installed:
 	$(PYTHON) -m venv $(@D)

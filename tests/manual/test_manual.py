@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
+OWN_TESTS = {"docs/recipes.md"}  # its examples need files, which tests/warehouse/test_recipes.py makes
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +38,7 @@ def run(page, names=()):
     return names
 
 
-@pytest.mark.parametrize("page", sorted(filter(examples, PAGES)))
+@pytest.mark.parametrize("page", sorted(filter(examples, PAGES.keys() - OWN_TESTS)))
 def test_a_pages_code_defines_batches_that_dagster_accepts(page):
     quickstart = run("docs/quickstart.md")
     names = run(page, {name: quickstart[name] for name in ("dg", "pd", "tickets", "Triage")})

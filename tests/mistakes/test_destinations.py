@@ -1,0 +1,48 @@
+"""Writing the result must not damage what was there."""
+
+import os
+from pathlib import Path
+
+import fsspec
+import pandas as pd
+import pytest
+
+from perf_dagster import BatchError
+from tests.support.pipeline import tickets
+
+
+@pytest.mark.parametrize("spelt", [str, Path])
+def test_a_url_is_the_place_that_it_names(pipeline, s3, spelt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert pipeline.run(destination=spelt(f"{s3}/t.parquet")).success
+    with fsspec.open(f"{s3}/t.parquet") as file:
+        assert len(pd.read_parquet(file)) == 20
+    assert not Path("s3:").exists()
+
+
+def test_a_missing_bucket_stops_the_plan_for_free(pipeline, s3):
+    run = pipeline.run(destination=f"{s3}-typo/t.parquet")
+    assert ("Cannot write the destination" in run.error, run.sent) == (True, 0)
+
+
+def test_a_tilde_is_the_home_folder(pipeline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert pipeline.run(destination="~/t.parquet").success
+    assert len(pd.read_parquet(tmp_path / "home" / "t.parquet")) == 20
+
+
+@pytest.mark.parametrize("source", ["t.parquet", "*.parquet"])
+def test_a_destination_that_is_the_source_is_refused(pipeline, tmp_path, source):
+    tickets(3).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(BatchError, match="is part of the source"):
+        pipeline.run(source=tmp_path / source, destination=tmp_path / "t.parquet")
+    assert pd.read_parquet(tmp_path / "t.parquet").equals(tickets(3))
+
+
+def test_a_private_file_behind_a_link_stays_both(pipeline, tmp_path):
+    real, link = tmp_path / "real.parquet", tmp_path / "link.parquet"
+    real.touch(0o600)
+    link.symlink_to(real)
+    assert pipeline.run(destination=link).success
+    assert (link.is_symlink(), os.stat(real).st_mode & 0o777, len(pd.read_parquet(real))) == (True, 0o600, 20)
