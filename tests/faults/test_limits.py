@@ -31,6 +31,13 @@ def test_a_configured_limit_is_never_met(pipeline, provider):
     assert pipeline.run().sent == 200
 
 
+def test_a_known_rate_gets_the_slots_that_carry_it(pipeline, provider):
+    pipeline.source, pipeline.llm["requests_per_minute"] = tickets(24), 6000
+    provider.configure(latency_s=0.3)
+    assert pipeline.run().sent == 24
+    assert provider.stats.peak_in_flight > 8
+
+
 def test_retry_after_pauses_every_row(pipeline, provider):
     pipeline.llm["max_concurrency"] = 1
     refusal = Error(429, headers={"retry-after": "1"})

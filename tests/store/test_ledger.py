@@ -62,3 +62,23 @@ def test_saving_twice_counts_once(store):
     ledger.flush()
     ledger.flush()
     assert (ledger.total().first_attempts, ledger.total().spent_usd) == (5, 0.25)
+
+
+def test_periods_report_apart_and_share_the_pool_and_the_worst_overrun(store):
+    monday, tuesday = (store.batch("b").ledger("job", day) for day in ("monday", "tuesday"))
+    for ledger, cost in ((monday, 3.0), (tuesday, 2.0)):
+        ledger.record_first_attempts(10)
+        ledger.record_bill(7, "model", 0.0, None, cost, 1.0, True)
+        ledger.settle()
+    assert (monday.total().cost_usd, tuesday.by_bucket()[7].cost_usd) == (3, 2)
+    assert (tuesday.job_total().overrun_usd, tuesday.take_retries(5, BUDGET)) == (2, 2)
+
+
+def test_a_lost_call_makes_the_cost_unknown_and_is_charged_at_its_most(store):
+    ledger = store.batch("b").ledger("job")
+    ledger.record_bill(0, "model", 0.0, None, 1.5, 1.0, True)
+    ledger.record_bill(0, "model", 0.0, None, None, 1.0, False)
+    ledger.settle()
+    total = ledger.total()
+    assert (total.cost_usd, total.spent_usd, total.charged_usd) == (None, 1.5, 3)
+    assert (ledger.by_bucket()[0].replies, ledger.by_bucket()[0].cost_usd) == (1, None)
