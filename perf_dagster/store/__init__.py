@@ -2,7 +2,7 @@
 
 from perf_dagster.store.database import StoreError
 from perf_dagster.store.idempotency import IdempotencyStore
-from perf_dagster.store.ledger import RetryLedger, RetrySnapshot
+from perf_dagster.store.retry_ledger import RetryLedger, RetrySnapshot
 from perf_dagster.store.store import Store, StoredBatch
 
 __all__ = [

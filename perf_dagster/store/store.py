@@ -13,9 +13,10 @@ from perf_dagster.store.database import Database
 from perf_dagster.store.dialects import sqlite_file
 from perf_dagster.store.idempotency import IdempotencyStore
 from perf_dagster.store.leases import live_claims
-from perf_dagster.store.ledger import Ledger, RetryLedger
+from perf_dagster.store.ledger import Ledger
 from perf_dagster.store.migrations import migrate
 from perf_dagster.store.plans import TEMPORARY, Plans
+from perf_dagster.store.retry_ledger import RetryLedger
 from perf_dagster.store.schema import BATCH_PREFIX, USER_PREFIX, batches, identity, jobs, plans
 from perf_dagster.store.submissions import Submissions
 from perf_dagster.store.url import parse_url

@@ -18,10 +18,10 @@ from perf_dagster.engine.sending.failures import FailedCalls
 from perf_dagster.engine.sending.feed import Feed
 from perf_dagster.engine.sending.group_write import GroupWrite
 from perf_dagster.engine.sending.history import History
+from perf_dagster.engine.sending.pressure import Pressure
 from perf_dagster.engine.sending.recorder import Recorder
 from perf_dagster.engine.sending.retries import RetryQueue
 from perf_dagster.engine.sending.rows import Row
-from perf_dagster.policy import PressureAction, decide_pressure
 from perf_dagster.policy.refusals import Refusals
 from perf_dagster.records import Fault, Reply
 from perf_dagster.store import RetryLedger
@@ -74,6 +74,7 @@ class LivePass:
             status=status,
         )
         self._clients: list[ModelClient] = []  # the model's, then the fallback's
+        self._pressure = Pressure(self._clients, definition.wait_budget)
         self._ending = False
         self._drained = asyncio.Event()
         self._answered_elsewhere: int | None = None
@@ -139,10 +140,7 @@ class LivePass:
         while not feed.exhausted and not self._ending:
             limit = max(slots.limit, SHORTEST_QUEUE // self._bound.max_rows)
             backlog.low_water = max(8, 2 * limit)
-            if (
-                self._pressure(slots.in_flight, limit, len(backlog), self._waited_s())
-                is PressureAction.REJECT
-            ):
+            if not self._pressure.admits_rows(limit, len(backlog)):
                 backlog.has_room.clear()
                 await backlog.has_room.wait()
                 continue
@@ -223,14 +221,14 @@ class LivePass:
 
     async def _watch_waiting(self) -> None:
         """Degrade to the fallback, or stop, when the provider has been unavailable for too long."""
-        primary, last = self._clients[0], self._clients[-1]
-        unavailable_s, fault = primary.unavailable_for_s(time.monotonic()), primary.last_fault
-        self._status.activity = ""
-        if fault is not None and unavailable_s > 1:
-            self._status.activity = f"{primary.route.model} is refusing: {fault.message}"
-        if last is not primary:
-            last.is_open = self._pressure_on_oldest(unavailable_s) is not PressureAction.QUEUE
-        is_spent = self._pressure_on_oldest(self._waited_s()) is PressureAction.REJECT
+        primary, fault = self._clients[0], self._clients[0].last_fault
+        is_unavailable = primary.unavailable_for_s(time.monotonic()) > 1
+        self._status.activity = (
+            f"{primary.route.model} is refusing: {fault.message}" if fault and is_unavailable else ""
+        )
+        for fallback in self._clients[1:]:
+            fallback.is_open = self._pressure.needs_fallback()
+        is_spent = self._pressure.has_spent_wait_budget()
         self._dispatcher.is_paused = is_spent or self._ending
         if not is_spent or fault is None or self._dispatcher.tasks:
             return
@@ -245,27 +243,6 @@ class LivePass:
             f"The last refusal ({fault.cause}): {fault.message} "
             "Run again when it is back, or set a longer wait_budget or a fallback_model."
         )
-
-    def _waited_s(self) -> float:
-        """How long the oldest row has waited for any model to become available."""
-        now, primary, last = time.monotonic(), self._clients[0], self._clients[-1]
-        if last.unavailable_since is None:
-            return 0.0
-        return min(primary.unavailable_for_s(now), now - last.responded_at)
-
-    def _pressure_on_oldest(self, waited_s: float) -> PressureAction:
-        """No row is ahead of it, and a model that is unavailable has no free slot."""
-        limit = self._clients[0].slots.limit
-        return self._pressure(limit, limit, 1, waited_s)
-
-    def _pressure(self, in_flight: int, limit: int, waiting: int, waited_s: float) -> PressureAction:
-        return decide_pressure(
-            in_flight=in_flight,
-            limit=limit,
-            waiting=waiting,
-            oldest_wait_ms=1000 * waited_s,
-            wait_budget_ms=1000 * self._wait_budget.total_seconds(),
-        ).action
 
     async def _drain(self) -> None:
         """A call that is dropped may still be billed, so it is worth waiting for."""
