@@ -1,5 +1,7 @@
 """Chromium against `dagster dev` on workspace.yaml."""
 
+import re
+
 import dagster as dg
 import pandas as pd
 import pytest
@@ -86,17 +88,15 @@ def test_a_backfill_publishes_and_a_held_one_leaves_downstream_as_it_was(dev, pa
     assert (dev.home / "storage" / "triage").read_bytes() == table
 
 
-def test_a_failed_accuracy_check_says_by_how_much_and_shows_the_wrong_rows(dev, page, tmp_path):
+def test_a_failed_accuracy_check_says_by_how_much_and_shows_the_wrong_rows(dev, page):
     assert backfill_all_buckets(dev, page, "see_a_bad_prompt") == ["FAILURE"]
     page.goto("/assets/draft_triage?view=checks&checkDetail=accuracy")
     expect(page.get_by_text("of 200 labelled rows are right").first).to_be_visible()
     expect(page.get_by_text("The 90% required takes 188 right").first).to_be_visible()
     expect(page.get_by_text("accuracy_low").first).to_be_visible()
-    wrong_rows = page.locator(".dagster-markdown", has_text="answered category").first
-    expect(wrong_rows.get_by_role("row").filter(has_text="The parcel for order").first).to_contain_text(
-        "shipping"
-    )
-    page.screenshot(path=tmp_path / "accuracy.png", full_page=True)
+    page.get_by_role("row", name="wrong_rows").get_by_text("Show Markdown").click()
+    late_parcel = page.get_by_role("dialog").get_by_role("row").filter(has_text="The parcel for order").first
+    expect(late_parcel).to_contain_text(re.compile("shipping.*billing", re.DOTALL))
     assert materializations(dev, "draft_triage") == []
 
 

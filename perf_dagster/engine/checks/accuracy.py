@@ -43,8 +43,8 @@ class AccuracyCheck(EarlyCheck):
         self._at_least = f"{accuracy.at_least * 100:g}%"
         self._confidence = f"{accuracy.confidence * 100:g}% confidence"
         self.description = (
-            f"With {self._confidence}, at least {self._at_least} of the answers are right, judging by "
-            "labelled rows that are asked before the table is bought."
+            f"Requires at least {self._at_least} of the answers to be right, with {self._confidence}. It "
+            "judges by labelled rows that are asked before the table is bought."
         )
 
     def plan(self, job: "Job", report: "PlanReport", options: PlanOptions, load: LoadTable) -> "PlanReport":
