@@ -197,6 +197,13 @@ def test_each_time_partition_is_its_own_table_and_keeps_its_answers(cli, export,
     assert "6 used by a plan" in cli("prune", "triage", "--older-than", "0")
 
 
+def test_a_text_answer_keeps_the_name_of_its_column(export, pipeline):
+    pipeline.run(["plan", "buckets"], answer_column="summary")
+    assert [list(export(*options)[0])[1] for options in (["--latest"], ["--latest", "--raw"])] == [
+        "summary"
+    ] * 2
+
+
 def test_an_unknown_suffix_is_refused(cli, pipeline, tmp_path):
     pipeline.run()
     assert ".csv, .jsonl or .parquet" in cli("export", "triage", tmp_path / "out.xlsx", fails=True)

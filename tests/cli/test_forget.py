@@ -4,12 +4,14 @@ import shlex
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 import dagster as dg
 import pandas as pd
 import pytest
+from pydantic import BaseModel
 
-from perf_dagster import BatchResource, CommitPolicy, Image, OpenAIProvider
+from perf_dagster import Accuracy, BatchResource, CommitPolicy, Escalate, Image, OpenAIProvider
 from perf_dagster.policy import bucket_of
 from perf_dagster.store import Store, schema
 from perf_dagster.store.answers import answer_id
@@ -130,6 +132,29 @@ def test_a_row_that_has_left_the_source_goes_from_categories_and_freed_pages(cli
     assert traces(pipeline.store_url) >= {"carried", "store.db"}
     assert "has nothing under 1 key" in cli("forget", "triage", "--key", KEY)
     assert traces(pipeline.store_url) == set()
+
+
+class Note(BaseModel):
+    team: Literal["a", "b"]
+    note: str
+
+
+def test_escalated_labelled_and_corrected_rows_go_too(cli, pipeline, provider):
+    provider.configure(respond=lambda call: {"team": "a", "note": call.prompt})
+    pipeline.options |= {
+        "output": Note,
+        "escalate": Escalate("spare", when=lambda answer: True),
+        "checks": [Accuracy(customers().assign(right="a"), {"team": "right"}, at_least=0.5)],
+        "corrections": pd.DataFrame({"id": [KEY], "note": ["Zelda called"]}),
+    }
+    assert pipeline.run().success
+    assert traces(pipeline.store_url) >= {"answers", "rows", "inputs"}
+    cli("forget", "triage", "--key", KEY)
+    assert traces(pipeline.store_url) == set()
+    assert "Nothing to prune" in cli("prune", "triage", "--older-than", "0", "--yes")
+    again = pipeline.run(["buckets", "gate"])
+    assert (again.success, again.sent, set(pipeline.table["_model"])) == (True, 0, {"spare"})
+    assert list(pipeline.table["note"]) == [f"Classify {text}" for text in without_zelda(customers())["text"]]
 
 
 def test_kept_answers_are_still_kept(cli, pipeline):

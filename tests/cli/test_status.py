@@ -2,12 +2,15 @@ import csv
 import json
 import subprocess
 import sys
+from typing import Literal
 
 import psycopg
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
+from perf_dagster import Distill
 from perf_dagster.cli.terminal import printable
 from perf_dagster.testing import Answer, Error
 from tests.support.pipeline import number_of, tickets
@@ -83,6 +86,19 @@ def test_failures_are_grouped_with_a_remedy_and_cannot_command_the_terminal(
             ("3", "refused"),
             ("7", "refused"),
         ]
+
+
+class Team(BaseModel):
+    team: Literal["billing", "bug"]
+
+
+def test_distilled_and_corrected_rows_count_as_answered(cli, pipeline, provider):
+    provider.configure(respond=lambda call: {"team": "bug" if "crash" in call.prompt else "billing"})
+    pipeline.source = tickets(1500).assign(text=lambda rows: ["crash ", "refund "] * 750 + rows["text"])
+    corrections = tickets(1)[["id"]].assign(team="billing")
+    run = pipeline.run(output=Team, distill=Distill(agreement=0.9), corrections=corrections)
+    assert run.billed < 1400
+    assert "1,500 rows, 1,500 answered; published" in cli("status")
 
 
 def test_status_as_json(cli, pipeline, provider):

@@ -116,8 +116,9 @@ class Export:
         if summary.embeds:
             return EmbeddingOutput()
         if self._raw:
-            return RawOutput()
-        return TextOutput() if summary.output_schema is None else SchemaOutput(summary.output_schema)
+            return RawOutput(summary.answer_column)
+        schema = summary.output_schema
+        return TextOutput(summary.answer_column) if schema is None else SchemaOutput(schema)
 
     def _rows(self) -> Iterator[pa.Table]:
         for _, rows in self._contents.scan(PartKind.ROWS):

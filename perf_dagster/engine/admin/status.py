@@ -3,9 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
+import pyarrow.compute as pc
 from msgspec import Struct
 
 from perf_dagster.engine.admin.lookup import by_deployment
+from perf_dagster.engine.distilling.labels import LABEL_ID
+from perf_dagster.engine.planning.corrections import CORRECTED
 from perf_dagster.results.amounts import rounded
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.bills import bills
@@ -19,7 +22,7 @@ class PlanStatus(Struct, frozen=True):
     deployment: str
     partition: str | None
     rows: int
-    answered: int  # rows with a stored reply, usable or not
+    answered: int  # rows with a stored reply (usable or not), a distilled label or a whole correction
     published: bool
     earlier_plan_published: bool
     verdict: dict[str, Any] | None  # the last one, on this plan or an earlier
@@ -79,5 +82,10 @@ def _answered(batch: StoredBatch, contents: PlanContents) -> int:
     for _, rows in contents.scan(PartKind.ROWS):
         wanted = dict(zip(rows["id"].to_pylist(), rows["revision"].to_pylist(), strict=True))
         stored = batch.answers.find(list(wanted), "revision").values()
-        count += sum(revision >= wanted[id] for id, revision in stored)
+        answered = {id for id, revision in stored if revision >= wanted[id]}
+        if LABEL_ID in rows.column_names:
+            labelled = dict(zip(rows[LABEL_ID].to_pylist(), wanted, strict=True))
+            answered.update(labelled[id] for id in batch.answers.existing(list(filter(None, labelled))))
+        answered.update(rows["id"].filter(pc.equal(rows["cause"], CORRECTED)).to_pylist())
+        count += len(answered)
     return count
