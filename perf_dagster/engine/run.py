@@ -3,12 +3,13 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
+from perf_dagster.engine.advice import as_keywords
 from perf_dagster.engine.checks.check import CheckResult, LoadTable
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
 from perf_dagster.engine.garbage_collection import rare_collections
@@ -16,6 +17,7 @@ from perf_dagster.engine.job import Job
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.planner import PlanReport
 from perf_dagster.engine.sending.step import Progress
+from perf_dagster.records import BatchError
 from perf_dagster.results.amounts import counted, dollars
 from perf_dagster.results.savings import describe_savings
 from perf_dagster.results.tables import as_frame
@@ -54,7 +56,11 @@ class RunResult:
 def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url: str) -> Iterator[Job]:
     """A new job that shares the store's answers, and no deployment's plans."""
     with Store(store_url) as store, rare_collections():
-        yield Job(definition, provider, store, uuid.uuid4().hex).aside(RUN)
+        try:
+            yield Job(definition, provider, store, uuid.uuid4().hex).aside(RUN)
+        except BatchError as error:
+            error.args = (as_keywords(str(error)),)
+            raise
 
 
 def send_with_bar(job: Job, report: PlanReport, name: str) -> None:
@@ -74,9 +80,13 @@ def run(job: Job, source: object, options: PlanOptions, load: LoadTable) -> RunR
     send_with_bar(job, job.plan(source, options, load=load), job.definition.name)
     with job.judge() as judgement:
         by_cause = {group.cause: group.rows for group in judgement.census.overview.failures}
+        verdict = judgement.verdict.entries() | {"reason": as_keywords(judgement.verdict.reason)}
         return RunResult(
             table=as_frame(judgement.tables.results()),
             failures=as_frame(judgement.tables.failures()),
-            verdict=judgement.verdict.entries() | ({"failures_by_cause": by_cause} if by_cause else {}),
-            checks=judgement.checks,
+            verdict=verdict | ({"failures_by_cause": by_cause} if by_cause else {}),
+            checks={
+                name: replace(each, reason=as_keywords(each.reason))
+                for name, each in judgement.checks.items()
+            },
         )

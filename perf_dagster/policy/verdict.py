@@ -37,6 +37,6 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
     def entries(self) -> dict[str, Any]:
         """The metadata of the `commit` check."""
-        entries = asdict(self) | {"mode": self.mode.value}
+        entries = asdict(self) | {"mode": self.mode.value, "failure_rate": float(f"{self.failure_rate:.4g}")}
         del entries["failed_buckets"], entries["savings"]
         return entries | self.savings

@@ -38,7 +38,7 @@ class Tally(Struct):
 
 
 class BucketTally(Struct, gc=False):
-    replies: int = 0
+    replies: int = 0  # one for each row, however often it was asked
     failures: int = 0
     unpriced: int = 0  # replies and lost calls
     spent_usd: float = field(default=0.0, name="cost_usd")
@@ -101,6 +101,9 @@ class Ledger:
         self.own.new_replies += 1
         self.own.new_failures += failed
 
+    def record_last_reply(self, bucket: int) -> None:
+        self._buckets[bucket].replies += 1
+
     def record_failure(self, bucket: int, count: int = 1) -> None:
         """A count of -1 takes back the failure of a row that is sent again."""
         self._buckets[bucket].failures += count
@@ -117,7 +120,6 @@ class Ledger:
     ) -> None:
         """One row was billed, or may have been. `bound_usd` is the most that it should cost, under a cap."""
         own, in_bucket, spent = self.own, self._buckets[bucket], self._spent[at // DAY_S, model]
-        in_bucket.replies += replied
         spent.billed += 1
         if usage is not None:
             spent.input_tokens += usage.input_tokens

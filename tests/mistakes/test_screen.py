@@ -108,3 +108,20 @@ def test_without_previews_no_rows_text_reaches_the_event_log(pipeline, provider,
     assert (published.check["ok"], stopped.success) == (19, False)
     assert "private" not in events(pipeline, published) + events(pipeline, stopped)
     assert "must be unique" in capsys.readouterr().err
+
+
+def test_a_row_that_is_asked_twice_is_bought_once_in_the_buckets_as_in_the_check(pipeline, provider):
+    provider.configure(respond=lambda call: "" if number_of(call) < 3 and call.attempt == 1 else None)
+    run = pipeline.run()
+    assert run.billed == 23
+    assert sum(bucket["bought"] for bucket in run.buckets.values()) == run.check["bought"] == 20
+
+
+def test_a_rate_is_rounded_and_a_cut_input_is_marked(pipeline, provider):
+    pipeline.source = tickets(3).assign(text=["long " * 100, "wide" + " " * 300 + "end", "short"])
+    provider.configure(
+        respond=lambda call: None if "short" in call.prompt else Answer("No", finish="refusal")
+    )
+    run = pipeline.run()
+    assert run.check["failure_rate"] == 0.6667
+    assert [row["text"][-1] for row in cells(run.check["failures_by_cause"])] == ["…", "…"]

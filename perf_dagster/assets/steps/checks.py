@@ -7,10 +7,13 @@ import dagster as dg
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout
+from perf_dagster.assets.run_config import steps_for
 from perf_dagster.engine.checks.check import CheckResult, Evidence, not_evaluated
 
 
-def check_results(layout: Layout, results: Mapping[str, CheckResult]) -> Iterator[dg.AssetCheckResult]:
+def check_results(
+    layout: Layout, period: str, results: Mapping[str, CheckResult]
+) -> Iterator[dg.AssetCheckResult]:
     for check in layout.definition.all_checks:
         result = results.get(check.name) or not_evaluated("the plan cannot be published.")
         is_error = result.evaluated and not result.warn_only
@@ -20,7 +23,7 @@ def check_results(layout: Layout, results: Mapping[str, CheckResult]) -> Iterato
             asset_key=layout.key,
             passed=result.passed,
             severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
-            description=description,
+            description=description + steps_for(result.reason, layout, period),
             metadata=metadata,
         )
 

@@ -10,6 +10,7 @@ import dagster as dg
 from perf_dagster.assets.layout import Layout
 from perf_dagster.assets.providers import Provider
 from perf_dagster.assets.resource import BatchResource
+from perf_dagster.assets.run_config import steps_for
 from perf_dagster.assets.steps.deployment import adopt_old_plans, deployment_of
 from perf_dagster.engine.definition import ProviderSettings
 from perf_dagster.engine.errors import GuardError
@@ -43,7 +44,7 @@ def open_job(context: dg.AssetExecutionContext, layout: Layout, period: str) -> 
             adopt_old_plans(context.instance, layout.plan_key, job.plans)
             yield job
     except BatchError as error:
-        raise dg.Failure(_loggable(error, layout), allow_retries=False) from None
+        raise dg.Failure(_loggable(error, layout, period), allow_retries=False) from None
 
 
 def _settings(context: dg.AssetExecutionContext, layout: Layout, key: str) -> ProviderSettings:
@@ -56,10 +57,11 @@ def _settings(context: dg.AssetExecutionContext, layout: Layout, key: str) -> Pr
     return provider.settings(embeds=layout.definition.output.embeds)
 
 
-def _loggable(error: BatchError, layout: Layout) -> str:
+def _loggable(error: BatchError, layout: Layout, period: str) -> str:
+    message = f"{error}{steps_for(str(error), layout, period)}"
     if layout.definition.previews or isinstance(error, GuardError):
-        return str(error)
-    print(error, file=sys.stderr)
+        return message
+    print(message, file=sys.stderr)
     return "The step stopped. Its reason may quote rows, and previews is off, so it is on the step's stderr."
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import dagster as dg
 
+from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import CHECK, SENDS_AT_GATE_TAG, Layout
+from perf_dagster.assets.run_config import steps_for
 from perf_dagster.assets.steps.buckets import log_buckets, send
 from perf_dagster.assets.steps.checks import check_results
 from perf_dagster.assets.steps.context import open_job, period_of
@@ -28,25 +30,27 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
         try:
             judgement = yield from job.publish(sink)
         except UnusablePlanError as error:
-            mode, description = CommitMode.HOLD, str(error)
-            metadata = {"mode": mode.value, "reason": description}
+            mode, reason, bill = CommitMode.HOLD, str(error), ""
+            metadata = {"mode": mode.value, "reason": reason}
         else:
             verdict, checks = judgement.verdict, judgement.checks
-            mode, metadata = verdict.mode, verdict.entries() | sink.failures_by_cause
-            description = (
-                f"{verdict.reason} {verdict.bought:,} bought, {verdict.reused:,} reused; "
-                f"{dollars(verdict.cost_usd)} spent.{describe_savings(verdict.savings)}"
+            mode, reason, metadata = verdict.mode, verdict.reason, verdict.entries() | sink.failures_by_cause
+            bill = (
+                f"{verdict.bought:,} bought, {verdict.reused:,} reused; "
+                f"{dollars(verdict.cost_usd)} spent.{describe_savings(verdict.savings)} "
             )
     log = {CommitMode.ALL: context.log.info, CommitMode.PARTIAL: context.log.warning}.get(
         mode, context.log.error
     )
-    log(f"{'Held' if mode is CommitMode.HOLD else 'Published'}. {description}")
-    yield from check_results(layout, checks)
+    message = f"{'Held' if mode is CommitMode.HOLD else 'Published'}. {bill}{reason}"
+    steps = steps_for(reason, layout, period)
+    log(message + steps)
+    yield from check_results(layout, period, checks)
     yield dg.AssetCheckResult(
         check_name=CHECK,
         asset_key=layout.key,
         passed=mode is CommitMode.ALL,
         severity=dg.AssetCheckSeverity.WARN if mode is CommitMode.PARTIAL else dg.AssetCheckSeverity.ERROR,
-        description=description,
+        description=markdown.prose(message) + steps,
         metadata=metadata,
     )

@@ -7,6 +7,7 @@ import dagster as dg
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout, path_of_period
+from perf_dagster.assets.run_config import steps_for
 from perf_dagster.assets.side_tables import table_loader
 from perf_dagster.assets.steps.context import open_job, period_of
 from perf_dagster.assets.steps.sink import sink_for
@@ -36,10 +37,11 @@ def run_plan(
         for name, first in report.of_checks.items():
             context.log.info(f"Asked first, for the check {name}: {_summary(first)}")
         if rebuy := report.plan.summary.rebuy:
-            context.log.warning(
-                f"{explain_rebuy(report.plan, rebuy)} A sample of buckets can run, but a job that would buy "
-                "them all again stops, unless the plan is run with accept_rebuy: true."
+            warning = (
+                f"{explain_rebuy(report.plan, rebuy)} A sample of buckets can run, but the whole job would "
+                "stop. To buy them all again, run with accept_rebuy: true."
             )
+            context.log.warning(warning + steps_for(warning, layout, period))
         return dg.MaterializeResult(metadata=_metadata(report, job))
 
 
@@ -56,10 +58,12 @@ def _check_store(context: dg.AssetExecutionContext, layout: Layout, job: Job) ->
 
 def _summary(report: PlanReport) -> str:
     claimed = f"{report.in_flight:,} being sent by another run, " if report.in_flight else ""
+    unusable = f"{report.unusable:,} unusable, " if report.unusable else ""
     cost = f" Estimated cost: {report.estimate}." if report.estimate.cost_usd else ""
     more = f", {report.to_escalate:,} to escalate" if report.to_escalate else ""
     rows = counted(report.plan.rows, "row")
-    return f"{rows}: {report.reused:,} already answered, {claimed}{report.to_send:,} to send{more}.{cost}"
+    answered = f"{report.reused:,} already answered, "
+    return f"{rows}: {answered}{unusable}{claimed}{report.to_send:,} to send{more}.{cost}"
 
 
 def _metadata(report: PlanReport, job: Job) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from perf_dagster.assets import markdown
 from perf_dagster.assets.layout import Layout
+from perf_dagster.assets.run_config import steps_for
 from perf_dagster.engine.judging.buckets import SAMPLE_ROWS, BucketOutcomes, first_rows
 from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.inputs import to_frame
@@ -32,6 +33,7 @@ _OUR_COLUMNS = {
 class Previews:
     def __init__(self, layout: Layout, period: str) -> None:
         self._layout = layout
+        self._period = period
         self._shows_rows = layout.definition.previews
         batch = shlex.join([layout.definition.stored_name, *(["--partition", period] if period else [])])
         self._all_answers = f"perf-dagster export {batch} answers.csv"
@@ -64,14 +66,12 @@ class Previews:
         return _shape(schema, failed) | self._rows("preview", shown, failed, _writes_all(self._all_failures))
 
     def failures_by_cause(self, judgement: Judgement) -> dict[str, Any]:
-        sections = [self._cause(group, judgement) for group in judgement.census.overview.failures]
-        if not sections:
+        groups = judgement.census.overview.failures
+        if not groups:
             return {}
-        return {
-            "failures_by_cause": dg.MetadataValue.md(
-                "\n\n".join([*sections, _writes_all(self._all_failures)])
-            )
-        }
+        sections = [*(self._cause(group, judgement) for group in groups), _writes_all(self._all_failures)]
+        steps = steps_for(" ".join(group.remedy for group in groups), self._layout, self._period)
+        return {"failures_by_cause": dg.MetadataValue.md("\n\n".join(sections) + steps)}
 
     def _cause(self, group: FailureGroup, judgement: Judgement) -> str:
         lines = [

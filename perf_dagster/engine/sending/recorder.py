@@ -112,6 +112,7 @@ class Recorder:
         if action is RowAction.RETRY:
             row.revision += 1
             return problem
+        self._ledger.record_last_reply(row.bucket)
         self._ledger.record_failure(row.bucket)
         self._results.finished.append(row)
         return None
@@ -198,6 +199,7 @@ class Recorder:
 
     def _answered(self, row: Row, stored: StoredReply) -> None:
         self._move(row, RowEvent.USABLE_REPLY, None)
+        self._ledger.record_last_reply(row.bucket)
         self._results.replies.append(stored)
         self._results.finished.append(row)
 
