@@ -21,6 +21,7 @@ ID_BYTES = ROW_BYTES + FINGERPRINT_BYTES
 SHARD_PREFIXES = [bytes([shard]) for shard in range(SHARDS)]
 
 DISTILLED = "distilled"  # the model of a classifier's labels
+FEWEST_IN_A_STRETCH = 200  # fewer ids are looked up by name
 
 _IF_NEWER = replace_where(answers.c, "old.revision < excluded.revision")
 _UNLESS_OLDER = replace_where(failed_attempts.c, "old.revision <= excluded.revision")
@@ -113,11 +114,22 @@ class Answers:
         }
 
     def _select(self, table: sa.Table, columns: Sequence[str], ids: Sequence[bytes]) -> list[Any]:
-        select = f"SELECT {', '.join(columns)} FROM {table.name} WHERE batch = {self._batch} AND id"
+        """`columns` start with the id."""
+        ours, dialect = f"FROM {table.name} WHERE batch = {self._batch} AND id", self._db.dialect
+        select = f"SELECT {', '.join(columns)} {ours}"
         found: list[Any] = []
         for piece in pieces(ids):
-            among, parameters = self._db.dialect.among(piece)
-            found += self._db.sql_rows(f"{select} {among}", parameters)
+            # A plan's rows come in order of id, and reading their stretch of the index is several
+            # times quicker than seeking each, unless it mostly holds other rows.
+            ends, limit = (min(piece), max(piece)), 3 * len(piece) // 2
+            count = f"SELECT count(*) FROM (SELECT 1 {ours} {dialect.between} LIMIT {limit}) AS stretch"
+            if len(piece) >= FEWEST_IN_A_STRETCH and self._db.sql_rows(count, ends)[0][0] < limit:
+                wanted = set(piece)
+                stretch = self._db.sql_rows(f"{select} {dialect.between}", ends)
+                found += [row for row in stretch if row[0] in wanted]
+            else:
+                among, parameters = dialect.among(piece)
+                found += self._db.sql_rows(f"{select} {among}", parameters)
         return found
 
     def in_shard(self, shard: int, *columns: str, limit: int | None = None) -> Sequence[Any]:

@@ -33,6 +33,9 @@ class Dialect(ABC):
 
     one_writer: bool
 
+    between: str
+    """The SQL that follows a column of bytes to say that it lies between two parameters."""
+
     beyond_scrubbing: str
     """Where deleted rows may remain, in words for the user."""
 

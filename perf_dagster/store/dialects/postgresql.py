@@ -16,6 +16,7 @@ from perf_dagster.store.schema import metadata
 class PostgreSQL(Dialect):
     now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
     one_writer = False
+    between = "BETWEEN %b AND %b"
     beyond_scrubbing = (
         "Backups and copies of the store, PostgreSQL's write-ahead log, and the free space in its data "
         "files, which VACUUM FULL clears."

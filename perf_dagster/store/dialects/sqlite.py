@@ -18,6 +18,7 @@ from perf_dagster.store.dialects.base import ENGINE_OPTIONS, Dialect, Rows, Stor
 class SQLite(Dialect):
     now = sa.literal_column("((julianday('now') - 2440587.5) * 86400.0)", sa.Double)
     one_writer = True
+    between = "BETWEEN ? AND ?"
     beyond_scrubbing = "Backups and copies of the store, and disk blocks that the file system has freed."
 
     _OLDEST = (3, 32)  # the first to take 32,766 parameters
