@@ -12,7 +12,7 @@ from msgspec import msgpack
 from perf_dagster.records import BatchError
 from perf_dagster.store.database import Database
 from perf_dagster.store.leases import live_owners
-from perf_dagster.store.schema import FORMAT_1_HOLDER, PREFIX, identity
+from perf_dagster.store.schema import FORMAT_1_HOLDER, PREFIX, identity, metadata
 
 if TYPE_CHECKING:
     from alembic.operations import Operations
@@ -239,9 +239,6 @@ def migrate(db: Database) -> str:
     if version == len(STEPS):
         return store_id
 
-    from alembic.migration import MigrationContext
-    from alembic.operations import Operations
-
     def upgrade(connection: sa.Connection) -> str:
         store_id, version = _identity(connection)  # another run may have got the lock first
         if 0 < version < len(STEPS) and connection.scalar(live_owners(db).limit(1)):
@@ -249,13 +246,24 @@ def migrate(db: Database) -> str:
                 f"A run of an earlier release is using the store at {db.name}, and would lose its replies "
                 "if the store were upgraded now. Try again when it has ended."
             )
-        for step in STEPS[version:]:
-            step(Operations(MigrationContext.configure(connection)))
+        if version:
+            run_steps(connection, version)
+        else:  # the same tables, without the fifth of a second that importing Alembic takes
+            metadata.create_all(connection, checkfirst=False)
         connection.execute(identity.delete())
         connection.execute(identity.insert().values(store_id=store_id, version=max(version, len(STEPS))))
         return store_id
 
     return db.write(upgrade, lock="migration")
+
+
+def run_steps(connection: sa.Connection, version: int) -> None:
+    """Those that a store of this version has not been through."""
+    from alembic.migration import MigrationContext
+    from alembic.operations import Operations
+
+    for step in STEPS[version:]:
+        step(Operations(MigrationContext.configure(connection)))
 
 
 def _identity(connection: sa.Connection) -> tuple[str, int]:

@@ -14,6 +14,8 @@ from tests.support.postgres import free_port
 
 
 def test_the_migrations_give_todays_schema(store):
+    store.db.write(schema.metadata.drop_all)
+    store.db.write(lambda connection: migrations.run_steps(connection, 0))
     assert store.db.read(lambda c: compare_metadata(MigrationContext.configure(c), schema.metadata)) == []
 
 
