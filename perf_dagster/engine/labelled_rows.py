@@ -11,7 +11,6 @@ from perf_dagster.inputs import RowSpec, read_rows
 from perf_dagster.results.labelled import comparable_rows
 from perf_dagster.results.sheets import Sheet
 from perf_dagster.results.tables import POSITION
-from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind
 
 if TYPE_CHECKING:
@@ -89,8 +88,7 @@ def read_answers(job: "Job", fields: list[str]) -> Answers:
     causes: dict[int, str] = {}
     pending, unpriced, cost_micros = 0, 0, 0.0
     for _, part in contents.scan(PartKind.ROWS):
-        for start in range(0, len(part), ROWS_PER_STATEMENT):
-            outcomes = job.reader.read(part.slice(start, ROWS_PER_STATEMENT))
+        for outcomes in map(job.reader.read, job.reader.pieces(part)):
             answers, failures = outcomes.answers, outcomes.failures
             values = comparable_rows(answers, job.definition.output, fields)
             for position, row in zip(answers[POSITION.name].to_pylist(), values, strict=True):

@@ -9,7 +9,6 @@ from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.overview import count_values
 from perf_dagster.results.tables import beside
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES
-from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
 
@@ -61,8 +60,7 @@ class PublishedRows:
             yield from (chunk for _, chunk in contents.scan(PartKind.ANSWERS))
             return
         for _, rows in contents.scan(PartKind.ROWS):  # embeddings, or a plan of format 1
-            for start in range(0, len(rows), ROWS_PER_STATEMENT):
-                yield reader.read(rows.slice(start, ROWS_PER_STATEMENT)).answers
+            yield from (reader.read(piece).answers for piece in reader.pieces(rows))
 
     def label_counts(self, reader: OutcomeReader, column: str) -> Iterator[dict[Any, int]]:
         """How many published rows have each value, in parts that add up."""

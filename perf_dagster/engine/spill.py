@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from perf_dagster.results.vectors import take_rows
-from perf_dagster.store.plan_contents import pack, unpack
+from perf_dagster.store.plan_contents import unpack
 
 MEMORY_BYTES = 32 * 2**20
 
@@ -81,7 +81,10 @@ class Spill:
 
     @staticmethod
     def _write(file: IO[bytes], piece: pa.Table) -> tuple[int, int]:
-        return file.seek(0, 2), file.write(pack(piece, compression=None))
+        start = file.seek(0, 2)
+        with pa.ipc.new_stream(file, piece.schema) as writer:
+            writer.write_table(piece)
+        return start, file.tell() - start
 
     def _load(self, piece: pa.Table | tuple[int, int]) -> pa.Table:
         if self._file is None or not isinstance(piece, tuple):

@@ -1,7 +1,7 @@
 """Reads from the store how each row of a plan has ended."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +15,11 @@ from perf_dagster.results.corrections import COLUMN, Corrector, with_corrections
 from perf_dagster.results.outputs import Output
 from perf_dagster.results.tables import DEFINITION, FAILURE_SCHEMA, POSITION, USAGE_FIELDS
 from perf_dagster.store.answers import Answers, Origin
+from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.wire import Pricer, WireFormat, unknown_format
+
+FIRST_PIECE_ROWS = 200
+PIECE_BYTES = 4 * 2**20  # of stored replies
 
 
 class Substitute(NamedTuple):
@@ -58,6 +62,7 @@ class OutcomeReader:
         self._pricer_for = pricer_for
         self.substitutes: Callable[[pa.Table], Mapping[int, Substitute]] = lambda rows: {}  # by index
         self._sources: dict[int, tuple[Origin, Callable[[bytes], Reply], Pricer | None]] = {}
+        self._piece_rows = FIRST_PIECE_ROWS
         self.answer_schema = pa.schema(
             [POSITION, *output.fields, *USAGE_FIELDS, *([DEFINITION] if with_definition else [])]
         )
@@ -81,6 +86,12 @@ class OutcomeReader:
     def is_usable(self, origin: int, raw: bytes) -> bool:
         return not isinstance(self._output.judge(self.reply(origin, raw), None), Problem)
 
+    def pieces(self, rows: pa.Table) -> Iterator[pa.Table]:
+        """As many rows at a time as are safe to `read`, going by the size of the replies read last."""
+        while len(rows):
+            piece, rows = rows.slice(0, self._piece_rows), rows.slice(min(len(rows), self._piece_rows))
+            yield piece
+
     def read(self, rows: pa.Table) -> Outcomes:
         """`rows` is a piece of a plan's rows."""
         outcomes = self._answered(rows)
@@ -99,6 +110,8 @@ class OutcomeReader:
             if substitute.id is not None:
                 ids[index], revisions[index] = substitute.id, substitute.revision
         stored = self._answers.find(ids, "revision", "origin", "attempts", "cost_usd", "reply")
+        if size := sum(len(found[-1]) for found in stored.values()):
+            self._piece_rows = min(ROWS_PER_STATEMENT, PIECE_BYTES * len(stored) // size + 1)
         judge = self._output.judge
         good: list[tuple[Any, ...]] = []
         bad: list[tuple[Any, ...]] = []

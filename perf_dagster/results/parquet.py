@@ -21,7 +21,9 @@ def write_parquet(
     chunks = iter(chunks)
     first = next(chunks)
     schema = for_parquet(first).schema.with_metadata({"pandas": _pandas_metadata(first)})
-    with replacing(path, fence) as file, pq.ParquetWriter(file, schema) as writer:
+    # Trying a dictionary on the numbers of embeddings would take two thirds of the time.
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    with replacing(path, fence) as file, pq.ParquetWriter(file, schema, use_dictionary=flat) as writer:
         for chunk in chain([first], chunks):
             writer.write_table(for_parquet(chunk))
 

@@ -26,7 +26,7 @@ class PartKind(StrEnum):
     TRUTH = "truth"  # the right values of labelled rows, by position; the last such part counts
     PROMPTS = "prompts"  # likewise, but of every row: kept only for `escalate` and `distill`
     FAILURES = "failures"  # the failures table, as the gate last made it
-    ANSWERS = "answers"  # our columns of the published table, by position; one part for each carried part
+    ANSWERS = "answers"  # our columns of the published table, by position; the last part has no rows
 
 
 class Part(Struct, frozen=True):

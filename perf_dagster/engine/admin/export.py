@@ -17,7 +17,6 @@ from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.outputs import EmbeddingOutput, Output, RawOutput, SchemaOutput, TextOutput
 from perf_dagster.results.tables import DEFINITION
 from perf_dagster.store import StoredBatch
-from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plans
 from perf_dagster.wire import FORMATS
@@ -55,7 +54,7 @@ class Export:
         self._source = SourceColumns(self._contents, plan.summary.key_columns)
         self._last = plans.last_verdict(on_plan=plan.id)
         self._judged = self._contents.parts(PartKind.ANSWERS)
-        is_whole = len(self._judged) == len(self._source.starts) - 1
+        is_whole = bool(self._judged) and not self._judged[-1].row_count
         if latest:
             # A hold leaves the published plan's answers as they were.
             is_whole &= self._last is not None and not (self._last.verdict.held and plan.published)
@@ -93,9 +92,10 @@ class Export:
         with closing(Tables(self._source, reader.answer_schema)) as tables:
             readable = 0
             for rows in self._rows():
-                outcomes = reader.read(rows.filter(wanted[rows["position"].to_numpy()]))
-                tables.add(outcomes)
-                readable += len(outcomes.answers)
+                for piece in reader.pieces(rows.filter(wanted[rows["position"].to_numpy()])):
+                    outcomes = reader.read(piece)
+                    tables.add(outcomes)
+                    readable += len(outcomes.answers)
             if not self._latest:
                 self._check_as_published(wanted, readable)
             yield from tables.results()
@@ -121,9 +121,7 @@ class Export:
         return TextOutput(summary.answer_column) if schema is None else SchemaOutput(schema)
 
     def _rows(self) -> Iterator[pa.Table]:
-        for _, rows in self._contents.scan(PartKind.ROWS):
-            for start in range(0, len(rows), ROWS_PER_STATEMENT):
-                yield rows.slice(start, ROWS_PER_STATEMENT)
+        return (rows for _, rows in self._contents.scan(PartKind.ROWS))
 
     @cached_property
     def _bought_since_verdict(self) -> Mask:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from perf_dagster.engine.judging.tables import SourceColumns
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.tables import FAILURE_SCHEMA, POSITION
-from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
 SAMPLE_ROWS = 10
@@ -33,8 +32,7 @@ def read_buckets(
     for _, rows in contents.scan(PartKind.ROWS) if buckets else ():
         for bucket in set(pc.unique(rows["bucket"]).to_pylist()).intersection(buckets):
             ours, so_far = rows.filter(pc.equal(rows["bucket"], bucket)), found[bucket]
-            for start in range(0, len(ours), ROWS_PER_STATEMENT):
-                piece = ours.slice(start, ROWS_PER_STATEMENT)
+            for piece in reader.pieces(ours):
                 outcomes = reader.read(piece)
                 so_far.answered += len(outcomes.answers)
                 so_far.failed += len(outcomes.failures)

@@ -13,7 +13,6 @@ from perf_dagster.policy.commit import decide_new_failures, decide_shrink, decid
 from perf_dagster.policy.verdict import Verdict
 from perf_dagster.results.amounts import counted, rounded
 from perf_dagster.results.outcomes import OutcomeReader
-from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.plans import Plan
 
@@ -33,8 +32,7 @@ def read_outcomes(
     """How each row has ended. On the way, its answer or failure goes into `tables` and `census`."""
     for part, rows in contents.scan(PartKind.ROWS):
         new = census.compare(rows, published.rows_like(rows, part.shards))
-        for start in range(0, len(rows), ROWS_PER_STATEMENT):
-            piece = rows.slice(start, ROWS_PER_STATEMENT)
+        for piece in reader.pieces(rows):
             outcomes = reader.read(piece)
             tables.add(outcomes)
             census.add(piece, outcomes, new)

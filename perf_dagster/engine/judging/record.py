@@ -22,3 +22,5 @@ def keep_answers(contents: PlanContents, judgement: Judgement) -> None:
         contents.drop(PartKind.ANSWERS)
         for chunk in judgement.tables.answers():
             contents.add(PartKind.ANSWERS, [(range(SHARDS), chunk)])
+        if len(chunk):  # a part with no rows shows that all are there
+            contents.add(PartKind.ANSWERS, [(range(SHARDS), chunk.schema.empty_table())])

@@ -15,6 +15,8 @@ from perf_dagster.results.outcomes import Outcomes
 from perf_dagster.results.tables import FAILURE_SCHEMA, POSITION, beside
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
+RUN_BYTES = 24 * 2**20  # of our columns, in one piece of a table
+
 
 class Partition(NamedTuple):
     key: str = ""  # blank for a batch with no partitions
@@ -48,10 +50,11 @@ class SourceColumns:
             raise SupersededError
         return found[0]
 
-    def beside(self, chunks: Iterator[pa.Table], columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """`chunks` has our columns, by position, for each chunk of the source."""
-        for number, ours in enumerate(chunks):
-            if len(ours) or number == 0:  # even an empty table has columns
+    def beside(self, pieces: Iterator[pa.Table], columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """`pieces` have our columns, by position, and each lies within one chunk of the source."""
+        for index, ours in enumerate(pieces):
+            if len(ours) or index == 0:  # even an empty table has columns
+                number = int(self.chunk_of(ours[POSITION.name][:1])[0]) if len(ours) else 0
                 carried = self.carried(number)
                 yield beside(
                     carried if columns is None else carried.select(columns), self.starts[number], ours
@@ -77,43 +80,62 @@ class SourceColumns:
         return table
 
 
+class _SourceOrder:
+    """Rows go in in any order, and come out as runs of neighbours, each within one chunk of the source."""
+
+    def __init__(self, source: SourceColumns, schema: pa.Schema) -> None:
+        self.spill = Spill()
+        self._source = source
+        self._schema = schema
+        self._run_rows = 0
+
+    def add(self, rows: pa.Table) -> None:
+        if not len(rows):
+            return
+        # The first rows are a random sample, so they show how wide the others are.
+        self._run_rows = self._run_rows or RUN_BYTES * len(rows) // rows.nbytes + 1
+        positions = rows[POSITION.name]
+        in_chunk = np.asarray(positions) - np.take(self._source.starts, self._source.chunk_of(positions))
+        self.spill.add(rows, np.asarray(positions) - in_chunk % self._run_rows)
+
+    def runs(self) -> Iterator[pa.Table]:
+        if not self._run_rows:
+            yield self._schema.empty_table()
+        yield from (rows for _, rows in self.spill.ranges(rows=1, size=1))
+
+
 class Tables:
-    """The result and the failures. Each can be read any number of times, a chunk at a time."""
+    """The result and the failures. Each can be read any number of times, a piece at a time."""
 
     def __init__(
         self, source: SourceColumns, answer_schema: pa.Schema, constants: dict[str, pa.Scalar] | None = None
     ) -> None:
         self.source = source
-        self._answer_schema = answer_schema
         self._constants = constants or {}
-        self._answers = Spill()
-        self._failures = Spill()
+        self._answers = _SourceOrder(source, answer_schema)
+        self._failures = _SourceOrder(source, FAILURE_SCHEMA)
 
     def close(self) -> None:
-        self._answers.close()
-        self._failures.close()
+        self._answers.spill.close()
+        self._failures.spill.close()
 
     def add(self, outcomes: Outcomes) -> None:
-        for spill, table in ((self._answers, outcomes.answers), (self._failures, outcomes.failures)):
-            spill.add(table, self.source.chunk_of(table[POSITION.name]))
+        self._answers.add(outcomes.answers)
+        self._failures.add(outcomes.failures)
 
     def answers(self) -> Iterator[pa.Table]:
-        """Our columns of the result, by position: one table for each chunk of the source."""
-        return self._by_chunk(self._answers, self._answer_schema)
+        """Our columns of the result, by position, in at least one piece. No piece spans two chunks."""
+        return self._answers.runs()
 
     def failed_rows(self) -> Iterator[pa.Table]:
         """Likewise, our columns of the failures."""
-        return self._by_chunk(self._failures, FAILURE_SCHEMA)
+        return self._failures.runs()
 
     def results(self) -> Iterator[pa.Table]:
         return self._beside_source(self.answers(), None)
 
     def failures(self) -> Iterator[pa.Table]:
         return self._beside_source(self.failed_rows(), self.source.key_columns)
-
-    def _by_chunk(self, spill: Spill, schema: pa.Schema) -> Iterator[pa.Table]:
-        for number in range(len(self.source.starts) - 1):
-            yield pa.concat_tables(spill.group(number) or [schema.empty_table()])
 
     def _beside_source(self, chunks: Iterator[pa.Table], columns: list[str] | None) -> Iterator[pa.Table]:
         for table in self.source.beside(chunks, columns):

@@ -43,6 +43,7 @@ class RebuyCounter:
 
     def add(self, requests: pa.Table) -> None:
         """Some rows that are to be sent."""
+        requests = requests.select(["id", "bucket", "why", "earlier_origin"])  # a filter copies each column
         changed = requests.filter(pc.greater(requests["earlier_origin"], self._accepted_origin or 0))
         if self._keys_start_over:
             changed = changed.filter(pc.not_equal(changed["why"], Why.CHANGED_ROW.value))

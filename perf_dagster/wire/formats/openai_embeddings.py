@@ -1,6 +1,5 @@
 """OpenAI's embeddings: many rows in a request, and a reply for each that stands alone."""
 
-import binascii
 import struct
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -8,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from pybase64 import b64decode
 
 from perf_dagster.records import BatchError, Finish, Message, Reply, RequestSpec, Usage
 from perf_dagster.wire.faults import error_in_reply, unusable
@@ -69,7 +69,7 @@ class OpenAIEmbeddings(OpenAIFormat):
             raise error_in_reply(reply.error, usage)
         with np.errstate(over="ignore"):
             vectors = [
-                binascii.a2b_base64(vector, strict_mode=True)
+                b64decode(vector, validate=True)
                 if isinstance(vector, str)
                 else np.array(vector, "<f4").tobytes()
                 for vector in _in_order(reply.data or [], len(sizes))
