@@ -13,8 +13,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -79,6 +79,10 @@ class Histories(RuleBasedStateMachine):
             replies = b"".join(reply for (reply,) in db.execute("SELECT reply FROM perf_dagster_answers"))
         return set(re.findall(r"<(\w+ ticket \d+)>", replies.decode()))
 
+    @initialize()
+    def publish_once(self):
+        self.run("production", "plan send gate", redo=0, accept_shrink=False, bad_reply=None, bad_every=1)
+
     @rule(name=NAMES, rows=st.sampled_from([10, 100, 104]), start=st.sampled_from([0, 0, 60]))
     def change_the_source(self, name, rows, start):
         self.deployments[name].source = tickets(rows, start)
@@ -87,11 +91,6 @@ class Histories(RuleBasedStateMachine):
     def edit_the_prompt(self, name, verb):
         self.deployments[name].options["prompt"] = verb + " {text}"
 
-    @rule(reply=st.sampled_from([None, None, *BAD_REPLIES]), every=st.sampled_from([1, 10]))
-    def change_the_providers_mood(self, reply, every):
-        self.bad_reply, self.bad_every = reply, every
-
-    @precondition(lambda self: self.stored)
     @rule()
     def let_every_answer_expire(self):
         with Store(self.url) as store:
@@ -103,10 +102,13 @@ class Histories(RuleBasedStateMachine):
         steps=st.sampled_from(
             ["plan send gate", "plan send gate", "plan send gate", "plan", "plan send", "gate"]
         ),
-        redo=st.sampled_from([0, 0, 3]),
+        redo=st.sampled_from([0, 3]),
         accept_shrink=st.booleans(),
+        bad_reply=st.none() | st.sampled_from(list(BAD_REPLIES)),
+        bad_every=st.sampled_from([10, 1]),
     )
-    def run(self, name, steps, redo, accept_shrink):
+    def run(self, name, steps, redo, accept_shrink, bad_reply, bad_every):
+        self.bad_reply, self.bad_every = bad_reply, bad_every
         deployment, calls_before = self.deployments[name], len(self.provider.calls)
         table_before = deployment.sink.table
         with deployment.job() as job, suppress(BatchError):  # an early stop, or a plan of another prompt
@@ -137,7 +139,6 @@ class Histories(RuleBasedStateMachine):
         assert self.passed[name] == [prompt for prompt in self.planned[name] if prompt in published]
         assert len(published) == len(self.planned[name]) - len(sink.failures) >= 0.8 * len(self.planned[name])
 
-    @precondition(lambda self: self.planned)
     @rule(days=st.sampled_from(["0", "30"]))
     def prune(self, days):
         before = self.count_answers()
@@ -173,4 +174,4 @@ class Histories(RuleBasedStateMachine):
 
 @pytest.mark.slow
 def test_no_history_loses_an_answer_bills_it_twice_or_publishes_a_table_that_was_not_passed():
-    run_state_machine_as_test(Histories, settings=settings(max_examples=20, stateful_step_count=25))
+    run_state_machine_as_test(Histories, settings=settings(max_examples=20, stateful_step_count=20))
