@@ -1,7 +1,7 @@
 """Turns the options that a variant of `LLMBatch.compare` changes into a definition and a provider."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from perf_dagster.assets.providers import Provider
@@ -11,8 +11,11 @@ from perf_dagster.inputs.names import listed
 from perf_dagster.records import BatchError
 from perf_dagster.results.outputs import ModelOutput, TextOutput
 
-# They say which rows are asked, or where the answers go, which is the same for every variant.
-_FIXED = ("name", "key", "keep", "batch_id", "buckets", "workers", "checks", "corrections", "max_cost_usd")
+# The options that bear on a row's answer or its price.
+_VARIABLE = (
+    *("prompt", "system", "model", "params", "output", "max_output_tokens", "fallback_model"),
+    *("delivery", "pack", "escalate"),
+)
 
 
 def build_variants(current: BatchDefinition, llm: Provider, given: Mapping[str, Any]) -> dict[str, Variant]:
@@ -31,9 +34,8 @@ def _variant(current: BatchDefinition, llm: Provider, changes: dict[str, Any]) -
     own_llm = changes.pop("llm", llm)
     if not isinstance(own_llm, Provider):
         raise BatchError("llm must be a provider, such as OpenAIProvider().")
-    allowed = [each.name for each in fields(current) if each.init and each.name not in _FIXED]
-    if unknown := [str(name) for name in changes if name not in allowed]:
-        raise BatchError(f"it cannot change {listed(unknown)}. It can change {listed(['llm', *allowed])}.")
+    if unknown := [str(name) for name in changes if name not in _VARIABLE]:
+        raise BatchError(f"it cannot change {listed(unknown)}. It can change {listed(['llm', *_VARIABLE])}.")
     if "output" in changes:
         model = changes["output"]
         changes["output"] = TextOutput() if model is None else ModelOutput(model)

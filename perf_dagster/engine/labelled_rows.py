@@ -34,6 +34,7 @@ def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None)
         workers=1,
         window=None,
         on_change="rebuy",
+        write="replace",
         partition_column=None,
         checks=(),
         pack_agreement=0,

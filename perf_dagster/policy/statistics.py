@@ -14,9 +14,9 @@ _SHUFFLES = 399
 
 def lower_bound(successes: Any, trials: Any, confidence: float) -> Any:
     """The exact (Clopper-Pearson) one-sided lower bound of a share. It takes numbers or arrays."""
-    from scipy.stats import beta
+    from scipy.special import betaincinv  # the beta quantile; scipy.stats takes far longer to import
 
-    bound = beta.ppf(1 - confidence, np.maximum(successes, 1), trials - successes + 1)
+    bound = betaincinv(np.maximum(successes, 1), trials - successes + 1, 1 - confidence)
     return np.where(successes > 0, bound, 0.0)[()]
 
 

@@ -17,9 +17,9 @@ COMMIT = "commit"  # the gate's own check
 
 
 def build_checks(given: Sequence[Any], output: Output, built_in: Sequence[Check] = ()) -> list[Check]:
-    """`built_in` are those that other options bring. They come first."""
+    """`built_in` are those that other options bring. They come last, so a bad prompt buys no rows for them."""
     several_accuracies = sum(isinstance(each, Accuracy) and not each.name for each in given) > 1
-    checks = list(built_in)
+    checks: list[Check] = []
     for number, each in enumerate(given, 1):
         if isinstance(each, Accuracy):
             default = "_".join(["accuracy", *(each.truth if several_accuracies else ())])
@@ -29,6 +29,7 @@ def build_checks(given: Sequence[Any], output: Output, built_in: Sequence[Check]
         else:
             name = getattr(getattr(each, "func", each), "__name__", type(each).__name__)
             checks.append(FunctionCheck(f"check_{number}" if name == "<lambda>" else _identifier(name), each))
+    checks += built_in
     for name, count in Counter([COMMIT, *(check.name for check in checks)]).items():
         if count > 1:
             raise BatchError(f"Two checks are named {name!r}. Give one a `name`, or rename its function.")

@@ -41,7 +41,10 @@ class DriftCheck(TableCheck):
                 f"labels are {listed(output.labels) or 'none'}."
             )
         self.name = name
-        self.description = f"Requires the shares of `{drift.field}` in new rows to be within {drift.at_most:g} of the published."
+        self.description = (
+            f"Requires the shares of `{drift.field}` in new rows to be within {drift.at_most:g} of those in "
+            "the published table."
+        )
         self.warn_only = drift.warn_only
         self._field = drift.field
         self._at_most = drift.at_most
