@@ -31,6 +31,9 @@ from perf_dagster.store.ledger import Ledger
 
 # However few the slots, a queue this long is cheap, and keeps them busy while the next rows load.
 SHORTEST_QUEUE = 128
+# Embeddings come faster than a disk takes them, so all of those in flight may be in memory at once.
+MOST_VECTORS_IN_FLIGHT = 6_144
+FEWEST_CALLS_OF_VECTORS = 8
 
 
 class LivePass:
@@ -89,7 +92,7 @@ class LivePass:
                 refusals: Refusals[Row] = Refusals(
                     workers=bound.definition.workers, tolerated_rate=self._early_stop.tolerated_rate
                 )
-                concurrency = 1 if is_trial else bound.provider.max_concurrency
+                concurrency = 1 if is_trial else self._most_calls()
                 client = ModelClient(bound, route, self._db, refusals, concurrency)
                 self._clients.append(await stack.enter_async_context(client))
             self._clients[0].is_open = True
@@ -107,6 +110,10 @@ class LivePass:
             self._writes.close()
             self._drained.set()
             await asyncio.wait([writing, feeding, checking_in, *endless])
+
+    def _most_calls(self) -> int:
+        most, rows = self._bound.provider.max_concurrency, self._format.max_rows
+        return most if rows == 1 else min(most, max(FEWEST_CALLS_OF_VECTORS, MOST_VECTORS_IN_FLIGHT // rows))
 
     def _start(self, loop: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """A loop that fails stops the sending, and the calls in flight are still drained and stored."""

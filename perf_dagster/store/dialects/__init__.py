@@ -3,11 +3,14 @@
 import sqlalchemy as sa
 
 from perf_dagster.store.dialects.base import Dialect, Rows, StoreError
-from perf_dagster.store.dialects.postgresql import PostgreSQL
 from perf_dagster.store.dialects.sqlite import SQLite, sqlite_file
 
 __all__ = ["Rows", "StoreError", "connect", "sqlite_file"]
 
 
 def connect(url: sa.URL) -> Dialect:
-    return SQLite(url) if url.get_backend_name() == "sqlite" else PostgreSQL(url)
+    if url.get_backend_name() == "sqlite":
+        return SQLite(url)
+    from perf_dagster.store.dialects.postgresql import PostgreSQL  # slow to import
+
+    return PostgreSQL(url)

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from perf_dagster.records import BatchError
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
 
 Rows = Sequence[Sequence[Any]]
 
@@ -16,6 +18,7 @@ ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "hide_parameters": True,
     "max_overflow": -1,
+    "pool_use_lifo": True,  # the connection that wrote last still has the pages that the next write needs
 }
 
 
@@ -55,7 +58,7 @@ class Dialect(ABC):
         """Start a write. Writes that name the same lock run one at a time."""
 
     @abstractmethod
-    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert: ...
+    def insert(self, table: sa.Table) -> "sqlite.Insert | postgresql.Insert": ...
 
     @abstractmethod
     def continue_numbering(self, connection: sa.Connection, table: sa.Table) -> None:

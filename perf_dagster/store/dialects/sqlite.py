@@ -37,7 +37,9 @@ class SQLite(Dialect):
         self._inode = self._path.stat().st_ino
         self._checked_at = 0.0
         url = url.set(drivername="sqlite", database=str(self._path))
-        self.engine = sa.create_engine(url, **ENGINE_OPTIONS, connect_args={"timeout": 2})
+        # A cached statement holds on to its last values, which may be megabytes of replies.
+        options = {"timeout": 2, "cached_statements": 8}
+        self.engine = sa.create_engine(url, **ENGINE_OPTIONS, connect_args=options)
 
         @sa.event.listens_for(self.engine, "do_connect")
         def never_create_anew(*_: object) -> None:
