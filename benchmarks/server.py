@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -12,11 +12,12 @@ from zlib import crc32
 
 from benchmarks.inputs import corpus
 from benchmarks.scenarios import Entry
-from perf_dagster.testing import default_answer
+from perf_dagster.testing import Call, default_answer
 from perf_dagster.testing.__main__ import main as simulator
 
 EMBEDDING_DIMENSIONS = 1536
 MAX_PROMPTS_COUNTED = 2_000_000  # each takes 200 bytes of the server's memory
+TEAMS = ("Billing", "Bugs", "Accounts", "Sales")  # with kind="labels", each prompt names its own
 
 
 def answer_to(prompt: str, reply_bytes: int) -> str:
@@ -43,12 +44,19 @@ def stats(base_url: str) -> Any:
         return json.load(response)
 
 
-def main(entry: Entry) -> None:
+def _respond(entry: Entry) -> Callable[[Call], Any] | None:
+    if entry.kind == "labels":
+        return lambda call: {"team": next(team for team in TEAMS if team in call.prompt)}
     if entry.reply_bytes:
         corpus()  # before the clock starts
+        return lambda call: answer_to(call.prompt, entry.reply_bytes)
+    return None
+
+
+def main(entry: Entry) -> None:
     assert simulator.callback is not None
     simulator.callback(
-        respond=(lambda call: answer_to(call.prompt, entry.reply_bytes)) if entry.reply_bytes else None,
+        respond=_respond(entry),
         latency_s=entry.latency_s,
         latency_sigma=entry.latency_sigma,
         embedding_dimensions=EMBEDDING_DIMENSIONS,
