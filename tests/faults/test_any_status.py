@@ -53,7 +53,7 @@ def test_one_row_fails_alone_in_every_run(pipeline, provider, mishap, position):
         assert pipeline.run().check["mode"] == "partial"
         assert len(pipeline.table) == ROWS - 1
         assert list(pipeline.failures["id"]) == [list(order)[position]]
-    assert len(provider.calls) - [number_of(call) for call in provider.calls].count(list(order)[position]) == ROWS - 1
+    assert sum(order[number_of(call)] != position for call in provider.calls) == ROWS - 1
 
 
 @seeded
