@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pyarrow import parquet
 
-from benchmarks import inputs
+from benchmarks import inputs, warehouse
 from benchmarks.contenders.task import ANSWERS_FILE, PROMPT, Task
 from benchmarks.scenarios import Entry
 from benchmarks.server import EMBEDDING_DIMENSIONS, answer_to
@@ -47,6 +47,8 @@ def _answers(entry: Entry, task: Task) -> Iterator[Any]:
     if entry.contender != "ours":
         with (folder / ANSWERS_FILE).open() as lines:
             yield from (line.removesuffix("\n") for line in lines)
+    elif entry.destination == "sql":
+        yield from warehouse.answers(task.warehouse_url, column)
     elif entry.destination == "parquet":
         for chunk in parquet.ParquetFile(folder / "triage.parquet").iter_batches(2_000, columns=[column]):
             yield from chunk[column].to_numpy(zero_copy_only=False)

@@ -48,12 +48,15 @@ class Entry:
     workers: int = 1
     store: str = "sqlite"
     new_rows: int = 0  # added before each night's run, after the first run
+    past_rows: int = 0  # published long before the one night that is measured
 
     def scaled(self, scale: float) -> "Entry":
         def shrink(rows: int) -> int:
             return rows and max(MIN_ROWS, round(rows * scale))
 
-        return replace(self, rows=shrink(self.rows), new_rows=shrink(self.new_rows))
+        return replace(
+            self, rows=shrink(self.rows), new_rows=shrink(self.new_rows), past_rows=shrink(self.past_rows)
+        )
 
     @property
     def label(self) -> str:
@@ -78,6 +81,7 @@ def _beside_main(**change: Any) -> list[Entry]:
 
 
 _FILES: dict[str, Any] = {"source": "parquet", "destination": "parquet"}
+_SQL: dict[str, Any] = {"source": "sql", "destination": "sql"}
 _LONG: dict[str, Any] = {"rows": 20_000, "row_bytes": 20_000}
 
 SCENARIOS = {
@@ -161,6 +165,14 @@ SCENARIOS = {
     ),
     "nightly": Scenario(
         "a first run of 1,000,000 rows, then 1,000 new ones a night", [Entry(rows=1_000_000, new_rows=1000)]
+    ),
+    "sql-load": Scenario(
+        "a first load of 1,000,000 rows from PostgreSQL to PostgreSQL, beside Parquet to Parquet",
+        [Entry(rows=1_000_000, **_FILES), Entry(rows=1_000_000, **_SQL)],
+    ),
+    "sql-night": Scenario(
+        "all on PostgreSQL: a batch of 1,000 rows, and a night of 1,000 on a small table and on 5,000,000",
+        [Entry(rows=1000, store="postgres", past_rows=past, **_SQL) for past in (0, 1000, 5_000_000)],
     ),
     "import": Scenario(
         "importing llm_batch after dagster, pandas and pydantic",

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from benchmarks import checks, server
+from benchmarks import checks, server, warehouse
 from benchmarks.contenders.task import NOTES_FILE, Task
 from benchmarks.environments import python_of
 from benchmarks.inputs import input_file
@@ -42,20 +42,30 @@ class Bench:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.data, prefix="run-")))
             task = _task(entry, folder, stack)
             parts: list[range] = []
+            if entry.past_rows:
+                parts.append(range(entry.rows))
+                self._add_rows(entry, task, parts)
+                self._run(entry, task)
+                warehouse.add_past(task.warehouse_url, entry.past_rows)
             for night in range(1 + (self.nights if entry.new_rows else 0)):
                 start = parts[-1].stop if parts else 0
                 parts.append(range(start, start + (entry.new_rows if night else entry.rows)))
-                file = input_file(
-                    self.data / "inputs", parts[-1], entry.row_bytes, _suffix(entry), entry.keep_bytes
-                )
-                (folder / f"rows-{night:04d}{file.suffix}").hardlink_to(file)
+                self._add_rows(entry, task, parts)
                 used = self._run(entry, task)
                 rows = parts[-1].stop
                 if CONTENDERS[entry.contender].answers:
                     checks.check_bill(server.stats(task.base_url), rows)
                     checks.check_answers(entry, task, parts)
                 label = f"{entry.label}, night {night}" if night else entry.label
-                yield Figures(label, rows, notes=_notes(folder), **used)
+                yield Figures(label, entry.rows if entry.past_rows else rows, notes=_notes(folder), **used)
+
+    def _add_rows(self, entry: Entry, task: Task, parts: Sequence[range]) -> None:
+        """The last part's."""
+        if entry.source == "sql":
+            warehouse.add_tickets(task.warehouse_url, parts[-1], entry.row_bytes)
+            return
+        file = input_file(self.data / "inputs", parts[-1], entry.row_bytes, _suffix(entry), entry.keep_bytes)
+        Path(task.folder, f"rows-{len(parts) - 1:04d}{file.suffix}").hardlink_to(file)
 
     def _run(self, entry: Entry, task: Task) -> dict[str, float]:
         contender, log = CONTENDERS[entry.contender], Path(task.folder, "log.txt")
@@ -74,11 +84,13 @@ class Bench:
 
 
 def _task(entry: Entry, folder: Path, stack: ExitStack) -> Task:
-    store_url = ""
-    if entry.store == "postgres":
+    store_url = postgres_url = ""
+    if entry.store == "postgres" or entry.source == "sql":
         from tests.support.postgres import Postgres
 
-        store_url = stack.enter_context(Postgres()).new_database("benchmark")
+        postgres_url = stack.enter_context(Postgres()).new_database("benchmark")
+    if entry.store == "postgres":
+        store_url = postgres_url
     elif entry.contender == "lm-deluge-cache":
         (folder / "store").mkdir()
         store_url = f"sqlite:///{folder}/store/cache.db"
@@ -87,6 +99,7 @@ def _task(entry: Entry, folder: Path, stack: ExitStack) -> Task:
         input=f"{folder}/rows-{'*' if entry.new_rows else '0000'}.{_suffix(entry)}",
         folder=str(folder),
         store_url=store_url,
+        warehouse_url=postgres_url,
         **{field.name: getattr(entry, field.name) for field in fields(Task) if hasattr(entry, field.name)},
     )
 

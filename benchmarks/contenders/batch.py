@@ -13,6 +13,7 @@ from perf_dagster import (
     BatchResource,
     LLMBatch,
     OpenAIProvider,
+    SqlTable,
     embedding_batch,
     llm_batch,
 )
@@ -38,6 +39,8 @@ def batch_of(task: Task, source: Any = None) -> LLMBatch:
         "delivery": task.delivery,
         "destination": Path(task.folder, "triage.parquet") if task.destination == "parquet" else None,
     }
+    if task.destination == "sql":
+        shared |= {"destination": SqlTable(task.warehouse_url, "triage"), "write": "upsert"}
     if task.kind == "embeddings":
         return embedding_batch("triage", text=PROMPT, **shared)
     output = Triage if task.kind == "structured" else None

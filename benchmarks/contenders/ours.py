@@ -16,6 +16,7 @@ import pandas as pd
 from benchmarks.contenders import launch
 from benchmarks.contenders.batch import batch_of, provider_of, read_frame, store_of
 from benchmarks.contenders.task import Task
+from perf_dagster import SqlQuery
 
 
 def build_job(options: dict[str, Any]) -> dg.JobDefinition:
@@ -27,6 +28,9 @@ def build_job(options: dict[str, Any]) -> dg.JobDefinition:
 
     if task.source == "dataframe":
         assets = [tickets, *batch_of(task, tickets).assets]
+    elif task.source == "sql":
+        query = SqlQuery(task.warehouse_url, "select id, text, updated_at from tickets", cursor="updated_at")
+        assets = [*batch_of(task, query).assets]
     else:
         assets = [*batch_of(task, Path(task.input)).assets]
     return launch.job_of(task, assets, {"batch": store_of(task), "llm": provider_of(task)})

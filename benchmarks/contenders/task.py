@@ -20,13 +20,14 @@ class Task:
     folder: str  # for whatever the contender writes
     concurrency: int = 256
     kind: str = "text"  # or structured, responses, messages, embeddings
-    source: str = "dataframe"  # or csv, jsonl, parquet
-    destination: str = "dataframe"  # or parquet
+    source: str = "dataframe"  # or csv, jsonl, parquet, sql
+    destination: str = "dataframe"  # or parquet, sql
     keep_bytes: int = 0  # of a column named `page`, which the result keeps
     delivery: str = "live"
     executor: str = "in_process"
     workers: int = 1
     store_url: str = ""  # by default, SQLite in the folder
+    warehouse_url: str = ""
 
     @classmethod
     def from_command_line(cls) -> "Task":

@@ -12,6 +12,7 @@ from msgspec import to_builtins
 from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.results.tables import POSITION
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS
+from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
 from perf_dagster.store.upserted import Line, split_ids
@@ -58,21 +59,24 @@ class UpsertRecord:
         for _, rows in self._plans.contents(plan).scan(PartKind.ROWS):
             if "inputs" not in rows.column_names:  # a plan of format 1, which was never in a warehouse
                 return
-            lines = _lines_of(rows, failed)
-            before = self._lines.find([line.row_id for line in lines])
-            changed, left = [], []
-            for line in lines:
-                old = before.get(line.row_id)
-                if old and old.failed_key and not line.failed_key:
-                    self._mended.append(line)
-                    line = line._replace(failed_key=old.failed_key)  # read again until it is in the table
-                if old and old.ids != line.ids:
-                    left += split_ids(old.ids)
-                if old != line:
-                    changed.append(line)
             self._fence()
-            self._plans.mark_last_published(left)
-            self._lines.save(changed)
+            for start in range(0, len(rows), ROWS_PER_STATEMENT):
+                self._save_lines(_lines_of(rows.slice(start, ROWS_PER_STATEMENT), failed))
+
+    def _save_lines(self, lines: list[Line]) -> None:
+        before = self._lines.find([line.row_id for line in lines])
+        changed, left = [], []
+        for line in lines:
+            old = before.get(line.row_id)
+            if old and old.failed_key and not line.failed_key:
+                self._mended.append(line)
+                line = line._replace(failed_key=old.failed_key)  # read again until it is in the table
+            if old and old.ids != line.ids:
+                left += split_ids(old.ids)
+            if old != line:
+                changed.append(line)
+        self._plans.mark_last_published(left)
+        self._lines.save(changed)
 
     def _remove_others(self) -> None:
         """Leave only the plan's own lines, and none if it is a replace."""

@@ -7,12 +7,13 @@ from urllib.parse import quote, urlencode
 
 import pyarrow as pa
 import sqlalchemy as sa
-from adbc_driver_postgresql import dbapi
+from adbc_driver_postgresql import StatementOptions, dbapi
 
 from perf_dagster.warehouse.connection import LOCK_TIMEOUT_S, ColumnInfo, Connection, Statement, quoted
 from perf_dagster.warehouse.postgres_types import for_postgres, read_as, sent_as_text
 
 CONNECT_TIMEOUT_S = 30
+BATCH_BYTES = 2**21
 _TABLE = "to_regclass(quote_ident($1) || '.' || quote_ident($2))"
 
 
@@ -55,6 +56,7 @@ class PostgresConnection(Connection):
                 for field, column in zip(fields, columns, strict=True)
             )
         )
+        self._cursor.adbc_statement.set_options(**{StatementOptions.BATCH_SIZE_HINT_BYTES.value: BATCH_BYTES})
         reader = self._cursor.execute(f"{self.sql(selected)} FROM ({query}) AS query").fetch_record_batch()
         schema = pa.schema([(field.name, read_as(field)) for field in fields])
         return self._reader(schema, (batch.cast(schema) for batch in reader))
