@@ -12,7 +12,10 @@ from perf_dagster.engine.advice import advised_config
 def steps_for(message: str, layout: Layout, period: str) -> str:
     """The paragraphs to add to a message that advises run config; empty for any other."""
     config = advised_config(message)
-    return config and f"\n\nTo run with {config}:\n\n{steps(layout, period, config)}"
+    return (
+        config
+        and f"\n\nTo run with {markdown.code(config)}, in Dagster's UI:\n\n{steps(layout, period, config)}"
+    )
 
 
 def steps(layout: Layout, period: str, config: str) -> str:
@@ -23,8 +26,8 @@ def steps(layout: Layout, period: str, config: str) -> str:
         partitions = f"choose the partition {markdown.code(period)}" if period else "choose a partition"
     launch = "Launch backfill" if layout.partitions_def or layout.definition.buckets > 1 else "Launch 1 run"
     return (
-        f'1. Click "Lineage" in the left menu, paste {selection} into the search box, and press Enter.\n'
-        f'2. Click "Materialize all", then {partitions}.\n'
-        f'3. Click "Config", then "Add config", and paste {pasted}\n'
-        f'4. Click "Save config", then "{launch}". It runs this batch, and nothing downstream.'
+        f'1. Click "Lineage" in the left menu. In the search box, paste this: {selection}\n'
+        f'2. Press Enter. Click "Materialize all", then {partitions}.\n'
+        f'3. Click "Config", then "Add config", and paste this: {pasted}\n'
+        f'4. Click "Save config", then "{launch}". Assets that read the table do not run.'
     )

@@ -2,6 +2,9 @@
 
 import inspect
 import re
+import shlex
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -60,6 +63,17 @@ def test_the_first_example_runs_to_its_report(page, provider, tmp_path):
     assert result.asset_materializations_for_node("report")
     assert provider.stats.billed == 4
     assert (tmp_path / ".perf_dagster" / "store.db").exists()
+
+
+@pytest.mark.slow
+def test_the_quickstarts_shell_command_runs_to_its_report(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    Path("definitions.py").write_text(examples("docs/quickstart.md")[1])
+    [arguments] = re.findall(r"^dg (launch .*)", PAGES["docs/quickstart.md"], re.MULTILINE)
+    command = [Path(sys.executable).with_name("dg"), *shlex.split(arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert ("Name: count" in done.stdout, provider.stats.billed) == (True, 2)
 
 
 def test_the_references_own_asset_does_its_work_once(sqlite_url, capsys):

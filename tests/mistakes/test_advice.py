@@ -14,7 +14,7 @@ REFUSAL = Answer("No.", finish="refusal")
 
 def pasted(advice):
     """The plan's part of the run config that the advice says to paste, which it says once."""
-    [config] = re.findall(r'"Add config", and paste `(.+)`', advice)
+    [config] = re.findall(r'"Add config", and paste this: `(.+)`', advice)
     return yaml.safe_load(config)["ops"]["triage_plan"]["config"]
 
 

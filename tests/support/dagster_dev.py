@@ -24,7 +24,8 @@ def wait_for(condition, what):
 
 
 class DagsterDev:
-    def __init__(self, workspace, folder):
+    def __init__(self, workspace, folder, variables=()):
+        self.variables = dict(variables)
         self.workspace = workspace
         self.folder = folder
         self.home = folder / "home"
@@ -40,7 +41,7 @@ class DagsterDev:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "dagster", "dev", "-w", self.workspace, *address],
                 cwd=self.folder,
-                env=inherited | {"DAGSTER_HOME": str(self.home)},
+                env=inherited | self.variables | {"DAGSTER_HOME": str(self.home)},
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,

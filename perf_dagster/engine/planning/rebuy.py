@@ -100,7 +100,8 @@ def check_rebuy(plans: Plans, plan: Plan, buckets: Iterable[int], *, show_a_row:
         f"Stopped before buying {rows:,} rows again{cost}. Nothing was sent. {explain_rebuy(plan, rebuy)}",
         diff and f"The definition has changed:\n{diff}",
         changed_prompt(plans.contents(baseline), plans.contents(plan)) if baseline and show_a_row else "",
-        "Ways on:\n" + "\n".join(f"- {way}" for way in _ways_on(rebuy, before, plan.summary.description)),
+        "What you can do:\n"
+        + "\n".join(f"- {way}" for way in _ways_on(rebuy, before, plan.summary.description)),
     ]
     raise GuardError("\n\n".join(filter(None, paragraphs)))
 
@@ -109,7 +110,7 @@ def explain_rebuy(plan: Plan, rebuy: Rebuy) -> str:
     where = "other keys" if rebuy.other_batch is None else f"the batch name {rebuy.other_batch!r}"
     about = "about " * (plan.rows > SEARCHED_REQUESTS and rebuy.moved < plan.rows)
     causes = [
-        f"{rebuy.changed:,} have an answer to another request" * bool(rebuy.changed),
+        f"{rebuy.changed:,} were answered before their prompt or settings changed" * bool(rebuy.changed),
         f"{about}{rebuy.moved:,} were answered under {where}" * bool(rebuy.moved),
     ]
     return f"Of the plan's {plan.rows:,} rows, {', and '.join(filter(None, causes))}."
@@ -126,4 +127,5 @@ def _ways_on(rebuy: Rebuy, before: Mapping[str, str], now: Mapping[str, str]) ->
         value = f'="{old_endpoint}"' if old_endpoint and "***" not in old_endpoint else " to the old base_url"
         yield f"If only the server's address changed, set the provider's endpoint_id{value}."
     yield "To buy them again, this once, run with accept_rebuy: true."
-    yield 'To keep the answers of unchanged rows, set on_change="keep". Never to be asked, on_change="rebuy".'
+    yield 'To keep the answers of unchanged rows, set on_change="keep".'
+    yield 'To buy them again after every change, without this stop, set on_change="rebuy".'
