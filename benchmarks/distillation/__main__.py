@@ -4,16 +4,20 @@ import hashlib
 import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
 
+from benchmarks.distillation.end_to_end import measure, write_source
 from benchmarks.distillation.procedure import KINDS, distil, made_up
 from benchmarks.environments import python_of
+from perf_dagster import Distill
 from perf_dagster.engine.distilling.features import text_features, vector_features
 
 HERE = Path(__file__).parent
+DATA = HERE.parent / ".data"
 labelled_files = click.argument("files", nargs=-1, required=True, type=click.Path(exists=True))
 label_column = click.option("--label", default="category", help="The column that plays the model's answer.")
 
@@ -32,8 +36,8 @@ def peer(files: tuple[str, ...], label: str, seeds: int, train: tuple[int, ...])
     """The share of rows bought for 95% agreement, beside DocETL's recipe."""
     table = read(files)
     texts, labels = table["text"].to_numpy(object), table[label].to_numpy(str)
-    cache = HERE.parent / ".data" / f"minilm-{hashlib.sha256(''.join(texts).encode()).hexdigest()[:12]}.npy"
-    cache.parent.mkdir(exist_ok=True)
+    cache = DATA / f"minilm-{hashlib.sha256(''.join(texts).encode()).hexdigest()[:12]}.npy"
+    DATA.mkdir(exist_ok=True)
     task = {"texts": list(texts), "labels": list(labels), "embeddings": str(cache)}
     output = subprocess.check_output(
         [python_of("bargain"), HERE / "docetl_recipe.py"],
@@ -64,6 +68,47 @@ def promise(runs: int, rows: int) -> None:
         trials = [distil(*made_up(kind, rows, seed), seed) for seed in range(runs)]
         figures = [(t.bought, t.agreement < 0.95, t.agreement < t.certified) for t in trials]
         click.echo(f"| {kind} | {' | '.join(f'{mean:.1%}' for mean in np.mean(figures, axis=0))} |")
+
+
+@main.command()
+@labelled_files
+@label_column
+@click.option("--per-minute", default=1200.0, help="The provider's limit on requests.")
+def bill(files: tuple[str, ...], label: str, per_minute: float) -> None:
+    """Dollars and time with pack and Distill together, beside each alone and the plain batch."""
+    ways = {"pack=20 and Distill": {"pack": 20, "distill": Distill()}, "pack=20": {"pack": 20}}
+    compare(read(files), label, None, {**ways, "Distill": {"distill": Distill()}, "plain": {}}, per_minute)
+
+
+@main.command()
+@labelled_files
+@label_column
+@click.option("--rows", default=1_000_000)
+def million(files: tuple[str, ...], label: str, rows: int) -> None:
+    """Time and memory on a large table made of the files' rows, beside the plain batch."""
+    compare(read(files), label, rows, {"Distill": {"distill": Distill()}, "plain": {}}, None)
+
+
+def compare(
+    table: pd.DataFrame,
+    label: str,
+    rows: int | None,
+    ways: dict[str, dict[str, Any]],
+    per_minute: float | None,
+) -> None:
+    rows = rows or len(table)
+    DATA.mkdir(exist_ok=True)
+    write_source(list(table["text"]), rows, source := DATA / f"distillation-{rows}.parquet")
+    click.echo(
+        "| Batch | Bought | Agreement | Requests | Dollars | With caching | Wall s | CPU s | Peak MB |"
+    )
+    click.echo("|---" + "|---:" * 8 + "|")
+    for name, options in ways.items():
+        f = measure(source, list(table[label]), options, per_minute)
+        click.echo(
+            f"| {name} | {f.bought / rows:.1%} | {f.agreement:.1%} | {f.requests:,} | {f.uncached_usd:,.2f} | "
+            f"{f.cached_usd:,.2f} | {f.wall_s:.0f} | {f.cpu_s:.0f} | {f.peak_mb:,.0f} |"
+        )
 
 
 def read(files: tuple[str, ...]) -> pd.DataFrame:

@@ -9,13 +9,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct, convert, to_builtins
 
 from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.definition import short_hash
+from perf_dagster.engine.planning.corrections import CORRECTED
 from perf_dagster.inputs.identity import function_digest
 from perf_dagster.policy.audit import error_budget
 from perf_dagster.records import Usage
@@ -66,17 +69,17 @@ def with_label_ids(rows: pa.Table) -> pa.Table:
     return rows.append_column(LABEL_ID, pa.array(map(label_id, rows["id"].to_pylist()), rows["id"].type))
 
 
-def labels_of(answers: Answers, rows: pa.Table, *columns: str) -> dict[int, StoredReply]:
+def labels_of(answers: Answers, rows: pa.Table, *columns: str) -> dict[int, Any]:
     """By index, the labels that stand in for answers. A row that is to be bought again has none."""
     labels = answers.find(rows[LABEL_ID].to_pylist(), *columns)
     if not labels:
         return {}
-    ids, label_ids, revisions = (rows[name].to_pylist() for name in ("id", LABEL_ID, "revision"))
+    ids, label_ids, revisions, causes = (rows[n].to_pylist() for n in ("id", LABEL_ID, "revision", "cause"))
     answered = answers.existing(ids)
     return {
         index: labels[label]
         for index, label in enumerate(label_ids)
-        if label in labels and not revisions[index] and ids[index] not in answered
+        if label in labels and not revisions[index] and causes[index] is None and ids[index] not in answered
     }
 
 
@@ -93,7 +96,7 @@ def standing(
     by_origin: Counter[int | None] = Counter()
     rows, oldest = 0, np.inf
     for _, table in contents.scan(PartKind.ROWS):
-        rows += table["cause"].null_count
+        rows += table["cause"].null_count + pc.sum(pc.equal(table["cause"], CORRECTED), min_count=0).as_py()
         labels = labels_of(stored.answers, table, "origin", "bought_at").values()
         by_origin.update(label.origin for label in labels)
         oldest = min([oldest, *(label.bought_at for label in labels)])

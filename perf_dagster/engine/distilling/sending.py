@@ -31,6 +31,7 @@ from perf_dagster.engine.escalating.sending import escalate
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.rounds import Rounds, in_buckets
 from perf_dagster.records import BatchError
+from perf_dagster.results.corrections import COLUMN as CORRECTION
 from perf_dagster.results.extraction import read_json
 from perf_dagster.results.outputs import ModelOutput
 from perf_dagster.results.tables import POSITION
@@ -84,7 +85,9 @@ class Distiller:
         """Rows to be bought again, rows answered before the start, new rows, and how many have labels."""
         renewed, answered, new, labelled = [], [], [], 0
         for _, rows in self._rounds.contents.scan(PartKind.ROWS):
-            rows = rows.filter(rows["cause"].is_null()).drop_columns("inputs")
+            rows = rows.filter(rows["cause"].is_null())
+            # The audit is of what the model says, so it must not see corrections.
+            rows = rows.select([name for name in rows.column_names if name not in ("inputs", CORRECTION)])
             stored = self._stored.answers.find(ids := rows["id"].to_pylist(), "origin")
             is_renewed = rows["revision"].to_numpy() > 0
             is_old = np.array([id in stored and stored[id].origin <= start for id in ids], bool)

@@ -72,11 +72,11 @@ class Picker:
 
     def _firsts(self, rows: pa.Table) -> dict[int, tuple[bool | None, bool, float | None]]:
         """For each row with a first reply: whether it is picked (None: no telling), usable, and its cost."""
-        ids, revisions, keys = (rows[name].to_pylist() for name in ("id", "revision", "key"))
+        ids, revisions, keys, causes = (rows[name].to_pylist() for name in ("id", "revision", "key", "cause"))
         stored = self._answers.find(ids, "revision", "origin", "reply", "cost_usd")
         firsts = {}
         for index, id in enumerate(ids):
-            if (first := stored.get(id)) is not None and first.revision >= revisions[index]:
+            if (first := stored.get(id)) and first.revision >= revisions[index] and causes[index] is None:
                 reply = self._reader.reply(first.origin, first.reply)
                 answer = self._output.judge(reply, None)
                 is_usable = not isinstance(answer, Problem)
