@@ -106,8 +106,8 @@ def compare(
     for name, options in ways.items():
         f = measure(source, list(table[label]), options, per_minute)
         click.echo(
-            f"| {name} | {f.bought / rows:.1%} | {f.agreement:.1%} | {f.requests:,} | {f.uncached_usd:,.2f} | "
-            f"{f.cached_usd:,.2f} | {f.wall_s:.0f} | {f.cpu_s:.0f} | {f.peak_mb:,.0f} |"
+            f"| {name} | {f.bought / rows:.1%} | {f.agreement:.1%} | {f.requests:,} | "
+            f"{f.uncached_usd:,.2f} | {f.cached_usd:,.2f} | {f.wall_s:.0f} | {f.cpu_s:.0f} | {f.peak_mb:,.0f} |"
         )
 
 

@@ -57,8 +57,9 @@ class BatchDefinition(CommonOptions, GenerationOptions):
         _ = self.all_checks  # so that a mistake shows where the batch is defined
 
     def _check_fewer_calls(self) -> None:
-        for option in filter(None, (self.escalate, self.distill)):
-            option.check(self.output)
+        for option in (self.escalate, self.distill):
+            if option is not None:
+                option.check(self.output)
         if self.pack and self.escalate and self.escalate.below_confidence:
             raise BatchError(
                 "below_confidence cannot be used with pack: a packed reply has no probabilities by row. "

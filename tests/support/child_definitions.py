@@ -5,13 +5,17 @@ import os
 import pkgutil
 import sys
 from datetime import timedelta
+from typing import Literal
 
 import dagster as dg
+from pydantic import create_model
 
 from perf_dagster import (
     AnthropicProvider,
     BatchResource,
     CommitPolicy,
+    Distill,
+    Escalate,
     OpenAIProvider,
     RetryBudget,
     llm_batch,
@@ -47,9 +51,15 @@ def _executor():
     return dg.in_process_executor
 
 
+def label_model(labels):
+    return create_model("Labels", **{name: (Literal[*choices], ...) for name, choices in labels.items()})
+
+
 def job():
     options = {"key": "id", "prompt": "Classify {text}", "model": "model", "buckets": 8, **SPEC["options"]}
-    for name, build in {"commit": CommitPolicy, "retries": RetryBudget, "wait_budget": timedelta}.items():
+    builders = {"commit": CommitPolicy, "retries": RetryBudget, "wait_budget": timedelta}
+    builders |= {"escalate": Escalate, "distill": Distill, "output": lambda **labels: label_model(labels)}
+    for name, build in builders.items():
         if name in options:
             options[name] = build(**options[name])
     triage = llm_batch("triage", source=source, **options)

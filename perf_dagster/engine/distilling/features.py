@@ -1,7 +1,7 @@
 """Turns rows into what a linear classifier reads: n-grams of their text, or their embeddings."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -21,27 +21,30 @@ ROWS_TO_MEASURE = 200
 WORD_WEIGHT = 0.5  # characters count for more: they also serve misspelt words, and scripts without spaces
 
 
-class Features:
+class Features(NamedTuple):
     """The rows of a table, by number. At most `capacity` of them are read at a time."""
 
-    def __init__(self, rows: int, capacity: int, read: Callable[[Rows], Matrix]) -> None:
-        self.rows = rows
-        self.capacity = capacity
-        self.read: Callable[[Rows], Matrix] = read(np.arange(rows)).__getitem__ if rows <= capacity else read
+    rows: int
+    capacity: int
+    read: Callable[[Rows], Matrix]
 
 
 def text_features(rows: int, texts_of: Callable[[Rows], Sequence[str]]) -> Features:
     length = np.mean([len(text) for text in texts_of(_spread(rows, ROWS_TO_MEASURE))])
     capacity = _capacity(CELLS_PER_CHARACTER * float(length))
     sample = texts_of(_spread(rows, capacity))
-    words, characters = _Weights(_count_words(sample)), _Weights(_count_characters(sample))
+    counts = _count_words(sample), _count_characters(sample)
+    words, characters = map(_Weights, counts)
+
+    def weigh(word_counts: Matrix, character_counts: Matrix) -> Matrix:
+        blocks = [WORD_WEIGHT * words.apply(word_counts), characters.apply(character_counts)]
+        return normalize(scipy.sparse.hstack(blocks, format="csr"), copy=False)
 
     def read(some: Rows) -> Matrix:
         texts = texts_of(some)
-        blocks = [WORD_WEIGHT * words.apply(_count_words(texts)), characters.apply(_count_characters(texts))]
-        return normalize(scipy.sparse.hstack(blocks, format="csr"), copy=False)
+        return weigh(_count_words(texts), _count_characters(texts))
 
-    return Features(rows, capacity, read)
+    return Features(rows, capacity, weigh(*counts).__getitem__ if rows <= capacity else read)
 
 
 def vector_features(rows: int, vectors_of: Callable[[Rows], npt.NDArray[np.float32]]) -> Features:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import numpy.typing as npt
 from scipy.stats import binom
 
 from perf_dagster.engine.distilling.classifier import NO_ANSWER, Answer, Classifier, Codes, Predictions
@@ -18,6 +19,7 @@ from perf_dagster.policy.audit import error_budget, most_disagreements, tolerate
 FEWEST_ROWS = 150  # fewer would all go into the first rounds and the audit
 MAX_ROUNDS = 30
 MAX_REVIEWS = 10
+ROUNDS_LEFT_TO_REVIEWS = 2  # the audit knows better than the forecast when to stop
 RANDOM_SHARE = 0.1  # of each round, so that the forecast also sees rows that the classifier is sure of
 HEADROOM = 0.02  # this share of the rows can leave the source before the rest need a new audit
 MIN_EVIDENCE_ROWS = 20
@@ -98,7 +100,11 @@ class Distillation:
                 chances = calibration.chances(ranked.margins)
                 forecast = cheapest_audit(chances, left, self._budget(), self._confidence)
                 bought = table - left
-                if forecast.uncertain_rows <= 2 * first or bought >= capacity or round == MAX_ROUNDS:
+                if (
+                    forecast.uncertain_rows <= ROUNDS_LEFT_TO_REVIEWS * first
+                    or bought >= capacity
+                    or round == MAX_ROUNDS
+                ):
                     return classifier, forecast.audit_rows
                 size = max(first, min(bought // 4, forecast.uncertain_rows // 12, capacity // 5))
             chosen = self._least_certain(ranked, size)
@@ -186,10 +192,10 @@ class Distillation:
     def _sample(self, size: int) -> Rows:
         return self._random.permutation(np.flatnonzero(self._open))[: max(size, 0)]
 
-    def _disagrees(self, predictions: Predictions) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    def _disagrees(self, predictions: Predictions) -> npt.NDArray[np.bool_]:
         """A row on which the model fails counts against the classifier."""
         codes = self._codes[predictions.rows]
-        return np.logical_or(codes != predictions.codes, codes == NO_ANSWER)
+        return np.asarray((codes != predictions.codes) | (codes == NO_ANSWER))
 
     def _buy(self, rows: Rows, *, learn: bool = True) -> None:
         new = np.unique(rows[self._open[rows]])

@@ -14,7 +14,7 @@ from perf_dagster.records import BatchError, Outcome, Problem
 from perf_dagster.results.extraction import read_json
 from perf_dagster.results.outcomes import OutcomeReader, Substitute
 from perf_dagster.results.outputs import ModelOutput, Output, explain
-from perf_dagster.store.answers import Answers
+from perf_dagster.store.answers import Answers, FailedAttempt
 
 # Columns of a plan's rows: the answer that each would get from the second model.
 SECOND_ID, SECOND_REVISION = "escalated_id", "escalated_revision"
@@ -54,21 +54,24 @@ class Picker:
                 found[index] = Substitute(note=Note.NO_CONFIDENCE)
             elif is_picked:
                 id, revision = ids[index], revisions[index]
-                second, failure = seconds.get(id), failures.get(id)
-                if second is not None and second.revision >= revision:
-                    has_failed, second_cost = (
-                        not self._reader.is_usable(second.origin, second.reply),
-                        second.cost_usd,
-                    )
-                else:
-                    is_final = failure is not None and failure.outcome != Outcome.RETRYABLE
-                    has_failed, second_cost = is_final and failure.revision >= revision, 0.0
+                has_failed, second_cost = self._has_failed(revision, seconds.get(id), failures.get(id))
                 found[index] = (
                     Substitute(note=Note.SECOND_FAILED, other_usd=second_cost)
                     if has_failed and is_usable
                     else Substitute(id, revision, Note.ESCALATED, cost)
                 )
         return found
+
+    def _has_failed(
+        self, revision: int, reply: Any, failure: FailedAttempt | None
+    ) -> tuple[bool, float | None]:
+        """Whether asking the second model again would be no use, and what its reply cost."""
+        if reply is not None and reply.revision >= revision:
+            return not self._reader.is_usable(reply.origin, reply.reply), reply.cost_usd
+        return (
+            failure is not None and failure.revision >= revision and failure.outcome != Outcome.RETRYABLE,
+            0.0,
+        )
 
     def _firsts(self, rows: pa.Table) -> dict[int, tuple[bool | None, bool, float | None]]:
         """For each row with a first reply: whether it is picked (None: no telling), usable, and its cost."""
