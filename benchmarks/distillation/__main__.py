@@ -107,7 +107,8 @@ def compare(
         f = measure(source, list(table[label]), options, per_minute)
         click.echo(
             f"| {name} | {f.bought / rows:.1%} | {f.agreement:.1%} | {f.requests:,} | "
-            f"{f.uncached_usd:,.2f} | {f.cached_usd:,.2f} | {f.wall_s:.0f} | {f.cpu_s:.0f} | {f.peak_mb:,.0f} |"
+            f"{f.uncached_usd:,.2f} | {f.cached_usd:,.2f} | {f.wall_s:.0f} | "
+            f"{f.cpu_s:.0f} | {f.peak_mb:,.0f} |"
         )
 
 

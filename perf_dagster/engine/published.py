@@ -8,9 +8,10 @@ import pyarrow as pa
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.overview import count_values
 from perf_dagster.results.tables import beside
-from perf_dagster.store.answers import ID_BYTES, ROW_BYTES
+from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, label_id
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
+from perf_dagster.store.upserted import Line, split_ids
 
 ROW_COUNT = "published_rows"  # in the partition's state
 PUBLISHED_AT = "published_at"  # likewise, by the store's clock
@@ -100,7 +101,13 @@ class PublishedRows:
                 "id": pa.array([line.ids[:ID_BYTES] for line in lines], rows["id"].type),
                 "key": pa.array([keys[line.row_id] for line in lines], rows["key"].type),
                 "older_id": pa.array([line.older_id for line in lines], rows["id"].type),
+                "escalated_id": pa.array(map(_escalated_id, lines), rows["id"].type),
                 "inputs": pa.array([line.inputs for line in lines], pa.binary()),
                 "failed": pa.array([line.failed_key is not None for line in lines], pa.bool_()),
             }
         )
+
+
+def _escalated_id(line: Line) -> bytes | None:
+    own, *others = split_ids(line.ids)
+    return next((id for id in others if id not in (line.older_id, label_id(own))), None)

@@ -101,7 +101,7 @@ def test_yaml_spells_both(provider, sqlite_url):
             "prompt": "{text}",
             "model": "model",
             "buckets": 1,
-            "output": {"team": ["billing", "bugs", "other"]},
+            "output": {"team": {"enum": ["billing", "bugs", "other"]}},
             "provider": {"type": "openai", "base_url": provider.base_url},
             "store": {"url": sqlite_url},
             "distill": {"agreement": 0.9},
@@ -155,6 +155,6 @@ def test_prune_keeps_both_answers_and_the_labels_and_forget_takes_them(both):
     assert both.sink.table.equals(table)
 
     keys = [table["id"][table["_model"] == model].iloc[0] for model in ("spare", "distilled")]
-    command(both, "forget", "triage", "--key", keys[0], "--key", keys[1], "--yes")
+    command(both, "forget", "triage", "--key", keys[0], "--key", keys[1])
     with Store(both.store_url) as store:
         assert store.batch("triage").answers.count() == before - 3
