@@ -42,4 +42,6 @@ def _variant(current: BatchDefinition, llm: Provider, changes: dict[str, Any]) -
     provider = own_llm.settings(embeds=False)
     if own_llm is not llm and provider.model:
         changes.setdefault("model", provider.model)  # the batch's model is the other provider's
+    if current.escalate and changes.get("model") == current.escalate.model:
+        changes.setdefault("escalate", None)  # the second model alone
     return Variant(replace(current, **changes), provider)

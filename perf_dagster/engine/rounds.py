@@ -42,7 +42,9 @@ class Rounds:
         self._so_far = _sum(self._so_far, step.progress())
         return step
 
-    def report(self, activity: str) -> None:
+    def report(self, activity: str, *, done: int = 0) -> None:
+        """`done` more rows have turned out to need no request."""
+        self._so_far = replace(self._so_far, done=self._so_far.done + done, total=self._so_far.total + done)
         self._on_progress(replace(self._so_far, activity=activity))
 
     def send(self, bound: BoundDefinition, rows: pa.Table, activity: str) -> None:

@@ -167,6 +167,15 @@ def test_kept_rows_keep_both_answers_and_redo_renews_both(escalating):
     assert escalating.billed == 2
 
 
+def test_compare_sets_the_pair_beside_each_model_alone(escalating, provider, sqlite_url):
+    batch = llm_batch("triage", **escalating.options)
+    variants = {"first": {"escalate": None}, "second": {"model": "spare"}}
+    llm, store = OpenAIProvider(base_url=provider.base_url), BatchResource(store_url=sqlite_url)
+    report = batch.compare(escalating.source, variants, llm=llm, store=store)
+    assert list(report.table["variant"]) == ["current", "first", "second"]
+    assert provider.stats.billed == 120
+
+
 def test_duplicates_are_escalated_once(escalating):
     escalating.source["text"] = "hello 1"
     assert escalating.run(dedupe=True).verdict["escalated"] == 60

@@ -50,7 +50,8 @@ def test_the_check_shows_what_was_bought_distilled_and_saved(pipeline, provider)
     assert check["bought"] + check["escalated"] == run.billed
     assert check["certified_agreement"] >= 0.95
     assert check["saved_usd"] > 0
-    assert {each["label"] for each in check["agreement_by_label"]} == {"billing", "bugs", "other"}
+    assert check["agreement_by_label"].startswith("| field | label | distilled | audited | agreed |")
+    assert check["agreement_by_label"].count("| team |") == 3
     assert f"{check['distilled']} rows distilled" in run.evaluation.description
     assert run.plan["estimated_cost_low_usd"] <= check["cost_usd"] <= run.plan["estimated_cost_high_usd"]
 

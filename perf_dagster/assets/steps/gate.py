@@ -35,6 +35,9 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
         else:
             verdict, checks = judgement.verdict, judgement.checks
             mode, reason, metadata = verdict.mode, verdict.reason, verdict.entries() | sink.failures_by_cause
+            if labels := metadata.get("agreement_by_label"):
+                table = markdown.table(list(labels[0]), (list(each.values()) for each in labels))
+                metadata["agreement_by_label"] = dg.MetadataValue.md(table)
             bill = (
                 f"{verdict.bought:,} bought, {verdict.reused:,} reused; "
                 f"{dollars(verdict.cost_usd)} spent.{describe_savings(verdict.savings)} "

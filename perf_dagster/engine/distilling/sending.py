@@ -139,6 +139,7 @@ class Distiller:
             save_labels(
                 self._bound, self._stored, labels, distilled.most_disagreements, self._by_label(distilled)
             )
+            self._rounds.report(f"{len(ids):,} rows distilled.", done=len(ids))
 
     def _features(self, rows: pa.Table, file: IO[bytes]) -> Features:
         if self._distill.features is None:
