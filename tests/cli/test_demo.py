@@ -22,8 +22,8 @@ def test_the_demo_buys_once_however_often_it_runs(demo):
     assert "simulated provider" in first.output
     assert "First run: sent 1,000 rows for $0.1" in first.output
     assert "I was charged twice for order 5001" in first.output
-    assert first.output.count("sent 0 rows for $0.0000, and reused 1,000") == 1
-    assert second.output.count("sent 0 rows for $0.0000, and reused 1,000") == 2
+    assert first.output.count("sent 0 rows for $0.00, and reused 1,000") == 1
+    assert second.output.count("sent 0 rows for $0.00, and reused 1,000") == 2
     assert second.output.count("Verdict: all.") == 2
 
 
