@@ -137,6 +137,8 @@ class LLMBatch:
         if self._source is None:
             raise BatchError(f"{self._definition.name} has no `source`, which its assets need. Give it one.")
         options = values_of(self._options, AssetOptions)
+        if isinstance(deps := options["deps"], list | tuple):
+            options["deps"] = [dep.key if isinstance(dep, LLMBatch) else dep for dep in deps]
         return Layout(definition=self._definition, key=self.key, source=self._source, **options)
 
 

@@ -76,6 +76,7 @@ def _neighbours(layout: Layout) -> dg.AssetSelection:
     left_out = downstream - fits - passed_over
     # What follows them would be built on stale data, and a plan is of no use without its buckets.
     selection = (downstream & fits) - left_out.downstream() - (left_out & any_buckets).upstream(1)
+    source: dg.AssetSelection
     source = _Selection.assets(layout.plan_key).upstream(1, include_self=False).materializable() & fits
     if layout.source.key is not None and not layout.source.joins_schedule:
         source -= _Selection.assets(layout.source.key)

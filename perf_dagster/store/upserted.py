@@ -38,7 +38,7 @@ class Upserted:
             f"SELECT {', '.join(Line._fields)} FROM {upserted.name} "
             f"WHERE batch = {self._batch} AND scope = {self._scope} AND row_id"
         )
-        found = {}
+        found: dict[bytes, Line] = {}
         for piece in pieces(row_ids):
             among, parameters = self._db.dialect.among(piece)
             found |= {row[0]: Line(*row) for row in self._db.sql_rows(f"{select} {among}", parameters)}

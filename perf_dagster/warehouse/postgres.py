@@ -37,7 +37,7 @@ class PostgresConnection(Connection):
 
     def rows(self, statement: Statement, *parameters: object) -> list[tuple[Any, ...]]:
         with self._connection.cursor() as cursor:
-            return cursor.execute(self.sql(statement), parameters or None).fetchall()
+            return list(cursor.execute(self.sql(statement), parameters or None).fetchall())
 
     def query_types(self, query: str) -> list[tuple[str, str]]:
         names = self._cursor.adbc_execute_schema(query).names
@@ -49,7 +49,7 @@ class PostgresConnection(Connection):
 
     def stream(self, query: str) -> pa.RecordBatchReader:
         fields = list(self._cursor.adbc_execute_schema(query))
-        columns = [sa.column(quoted(field.name)) for field in fields]
+        columns: list[sa.ColumnClause[Any]] = [sa.column(quoted(field.name)) for field in fields]
         selected = sa.select(
             *(
                 sa.cast(column, sa.Text).label(column.name) if sent_as_text(field) else column

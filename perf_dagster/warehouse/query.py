@@ -54,12 +54,17 @@ class SqlQuery:
 
     def __post_init__(self) -> None:
         check_url(self.url)
-        if not self.sql.strip():
-            raise BatchError("SqlQuery has no SQL. Give it one SELECT.")
+        if not isinstance(self.sql, str) or not self.sql.strip():
+            raise BatchError(f"SqlQuery needs the text of one SELECT, not {self.sql!r}.")
+        if not isinstance(self.cursor, str | None):
+            raise BatchError(f"cursor must be the name of one column, not {self.cursor!r}.")
         if self.lookback is not None and self.cursor is None:
             raise BatchError("lookback needs a cursor.")
-        if self.lookback is not None and self.lookback < self.lookback * 0:  # type: ignore[operator]
-            raise BatchError(f"lookback must not be negative, but is {self.lookback}.")
+        amount = self.lookback.total_seconds() if isinstance(self.lookback, timedelta) else self.lookback or 0
+        if not isinstance(amount, int | float) or amount < 0:
+            raise BatchError(
+                f"lookback must be a timedelta or a number, and not negative, not {self.lookback!r}."
+            )
 
     @property
     def placeholders(self) -> set[str]:
@@ -87,8 +92,9 @@ class SqlQuery:
             digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
             last = after.value if after and after.query == digest else None
             source = _CursorQuery(connection, query, dict(columns), self.cursor, self.lookback)
+            named = {source.key_column(name): texts for name, texts in (also or {}).items()}
             position = Position(digest, source.highest(last) or last)
-            rows = connection.stream(query if last is None else source.since(last, also or {}))
+            rows = connection.stream(query if last is None else source.since(last, named))
             yield Reading(rows, position, last is None)
 
     def _bound(self, connection: Connection, parameters: Mapping[str, str | datetime]) -> str:
@@ -97,7 +103,7 @@ class SqlQuery:
             kind = "timestamptz" if isinstance(value, datetime) else "text"
             return connection.sql(connection.bind(str(value), kind))
 
-        return _PLACEHOLDER.sub(bind, self.sql).rstrip("; \t\r\n") + "\n"  # it may end in a comment
+        return _PLACEHOLDER.sub(bind, self.sql).strip("\ufeff; \t\r\n") + "\n"  # it may end in a comment
 
 
 class _CursorQuery:
@@ -126,6 +132,14 @@ class _CursorQuery:
             )
         if lookback is not None:  # one that does not fit the cursor should fail on the first night
             connection.rows(sa.select(self._start(sa.cast(sa.null(), CatalogType(self._type))).is_(None)))
+
+    def key_column(self, name: str) -> str:
+        name = self._column(name).name
+        if self._types[name].lower() in ("bytea", "blob"):
+            raise BatchError(
+                f"With a cursor, the key {name!r} cannot be binary. Select it as hexadecimal text."
+            )
+        return name
 
     def highest(self, last: str | None) -> str | None:
         query = sa.select(sa.cast(sa.func.max(self._cursor), sa.Text))
@@ -156,10 +170,14 @@ class _CursorQuery:
             return last - self._connection.bind(str(self._lookback), self._type)
         return last
 
-    def _column(self, name: str) -> sa.ColumnElement[Any]:
-        if name not in self._types:
+    def _column(self, name: str) -> sa.ColumnClause[Any]:
+        """As in a prompt, letter case counts only where it tells two columns apart."""
+        found = (
+            [name] if name in self._types else [each for each in self._types if each.lower() == name.lower()]
+        )
+        if len(found) != 1:
             raise BatchError(f"The query has no column {name!r}. It has {', '.join(map(repr, self._types))}.")
-        return self._table.c[name]
+        return self._table.c[found[0]]
 
     def _sql(self, statement: sa.ClauseElement) -> str:
         return self._prefix + self._connection.sql(statement)

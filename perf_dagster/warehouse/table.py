@@ -28,7 +28,7 @@ class SqlTable:
 
     def __post_init__(self) -> None:
         check_url(self.url)
-        parts = self.table.split(".")
+        parts = self.table.split(".") if isinstance(self.table, str) else [""]
         if len(parts) > 2 or not all(parts):
             raise BatchError(
                 f'The table must be named "table" or "schema.table", not {self.table!r}. The database '

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 from pydantic import BaseModel
 
-from perf_dagster import Drift
+from perf_dagster import Drift, Escalate
 from perf_dagster.cli import main
 from perf_dagster.store import Store
 from perf_dagster.testing import Error
@@ -70,6 +70,26 @@ def test_corrections_reach_rows_behind_the_cursor_and_can_be_withdrawn(teams):
         teams.publish(corrections=corrections)
         assert (teams.publish(corrections=corrections).total, teams.billed) == (1, 0)
         assert [team for (team,) in teams.warehouse("select team from triage order by id")] == expected
+
+
+def test_a_new_rule_for_escalating_reaches_rows_behind_the_cursor_and_prune_keeps_both_answers(teams):
+    teams.write([0], on=0, text="bug")
+    teams.write([1], on=1)
+    teams.publish(escalate=Escalate("spare", when=lambda answer: answer.team == "billing"))
+    teams.options["escalate"] = Escalate("spare", when=lambda answer: answer.team == "bug")
+    assert (teams.publish().total, teams.billed) == (2, 1)
+    assert teams.warehouse("select _model from triage order by id") == [("spare",), ("model",)]
+    assert [teams.publish().total for _ in range(2)] == [1, 1]
+    cli(teams, "prune", "triage", "--yes", "--older-than", "0")
+    assert stored_answers(teams) == 3
+
+
+def test_packed_rows_are_not_bought_again_by_a_full_refresh(nights):
+    nights.options["pack"] = 5
+    for night in range(2):
+        nights.write(range(night * 10, night * 10 + 10), on=night)
+        nights.publish()
+    assert (nights.publish({"full_refresh": True}).new, nights.billed, len(nights.table)) == (0, 0, 20)
 
 
 def test_prune_keeps_every_answer_that_the_table_has_and_no_other(nights):

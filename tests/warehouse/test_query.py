@@ -1,7 +1,11 @@
 import datetime as dt
+import subprocess
+import sys
+import threading
 import traceback
 import uuid
 from decimal import Decimal
+from subprocess import PIPE
 
 import dagster as dg
 import pytest
@@ -69,10 +73,10 @@ def test_a_query_that_fails_part_way_is_an_error_and_not_a_short_table(warehouse
 
 
 def test_a_cursor_reads_ties_newer_rows_undated_rows_and_named_keys(days):
-    query = SqlQuery(days.url, "select * from days;", cursor="day")
+    query = SqlQuery(days.url, "\ufeffselect * from days;\r\n", cursor="DAY")
     first, position = ids(query)
     days("insert into days values (4, '2020-01-03'), (5, '2020-01-04'), (6, null), (7, '2020-01-02')")
-    second, later = ids(query, after=position, also={"id": ["1", "3", "99"]})
+    second, later = ids(query, after=position, also={"ID": ["1", "3", "99"]})
     assert (first, second, ids(query, after=later)) == ([1, 2, 3], [1, 3, 4, 5, 6], ([5, 6], later))
 
 
@@ -112,9 +116,10 @@ def test_keys_cursors_and_partitions_stay_text(warehouse):
     [
         ("select * from nowhere", {}, "nowhere"),
         ("delete from days", {}, "Cannot read the query"),
-        ("select * from days", {"cursor": "Day"}, "no column 'Day'. It has 'id', 'day'"),
+        ("select * from days", {"cursor": "date"}, "no column 'date'. It has 'id', 'day'"),
         ("select * from days", {"cursor": "id", "lookback": dt.timedelta(1)}, "must be a number"),
         ("select * from days", {"cursor": "day", "lookback": 1}, "must be a timedelta"),
+        ("select * from days", {"cursor": "day", "lookback": "1h"}, "must be a timedelta or a number"),
         ("select * from days", {"lookback": 1}, "needs a cursor"),
     ],
 )
@@ -122,6 +127,21 @@ def test_mistakes_are_named(days, sql, options, message):
     with pytest.raises(BatchError, match=message):
         read(SqlQuery(days.url, sql, **options))
     assert days("select count(*) from days") == [(3,)]
+
+
+def test_a_key_that_could_not_be_looked_for_is_refused_on_the_first_night(days):
+    with pytest.raises(BatchError, match="'hash' cannot be binary"):
+        read(SqlQuery(days.url, "select *, 'a'::bytea as hash from days", cursor="day"), also={"hash": []})
+
+
+@pytest.mark.slow
+def test_a_file_that_another_process_has_is_waited_for(tmp_path):
+    path = tmp_path / "busy.duckdb"
+    hold = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", hold, path], stdin=PIPE, stdout=PIPE) as holder:
+        holder.stdout.readline()
+        threading.Timer(0.3, holder.communicate, [b"\n"]).start()
+        assert ids(SqlQuery(f"duckdb:///{path}", "select 1 as id"))[0] == [1]
 
 
 def test_a_missing_file_is_not_made(tmp_path):

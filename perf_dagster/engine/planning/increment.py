@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 import pyarrow as pa
 
+from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.definition import short_hash
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.corrections import PlannedCorrections
 from perf_dagster.engine.table_sink import TableSink
 from perf_dagster.engine.upserts import CURSOR
 from perf_dagster.inputs import canonical_key
+from perf_dagster.inputs.identity import function_digest
 from perf_dagster.records import BatchError
 from perf_dagster.store.plans import Cursor, Upsert
 from perf_dagster.warehouse import Position, SqlQuery
@@ -40,22 +42,20 @@ def open_increment(
     if options.full_refresh and not definition.upserts:
         raise BatchError('full_refresh is for write="upsert". Any other run reads the whole source.')
     table = sink if isinstance(sink, TableSink) and definition.upserts else None
-    upsert = table and Upsert(options.full_refresh)
+    upsert = Upsert(options.full_refresh) if table else None
     if not isinstance(source, SqlQuery):
         yield Increment(source, upsert)
         return
 
-    context, after, keys = "", None, {}
+    context, after, named = "", None, []
     if table and source.cursor:
-        # A change in any of these reaches rows that are already published, so the cursor starts again.
-        shape = [definition.output.column_schema, corrections and corrections.version, table.table.address]
-        context = short_hash([job.bound.definition_hash, *shape])
+        context = _context(job.bound, table, corrections)
         last = msgspec.convert(plans.state.get(CURSOR), Cursor | None)
         needs_every_row = options.full_refresh or options.refresh
         if last and last.context == context and not needs_every_row and table.has_rows():
             after = Position(last.query, last.value)
             named = [*plans.upserted.failed_keys(), *map(canonical_key, options.redo)]
-            keys = _by_column(named, definition.rows.key_columns)
+    keys = _by_column(named, definition.rows.key_columns) if context else {}
 
     if missing := source.placeholders - partition.parameters.keys():
         raise BatchError(f"The query has {{{missing.pop()}}}, and this run has no such partition to fill it.")
@@ -73,6 +73,20 @@ def open_increment(
             )
         file.seek(0)
         yield Increment(pa.ipc.open_stream(file), upsert)
+
+
+def _context(bound: BoundDefinition, sink: TableSink, corrections: PlannedCorrections | None) -> str:
+    """A change in any of these reaches rows that are already published, so the cursor starts again."""
+    definition = bound.definition
+    parts = [bound.definition_hash, definition.output.column_schema, sink.table.address]
+    rules: list[object] = [
+        corrections and corrections.version,
+        definition.distill and definition.distill.agreement,
+    ]
+    if escalate := definition.escalate:
+        when = function_digest(escalate.when) if callable(escalate.when) else repr(escalate.values_that_pick)
+        rules += [when, escalate.below_confidence, dict(escalate.params or {})]
+    return short_hash([parts, rules])
 
 
 def _by_column(keys: Sequence[str], columns: Sequence[str]) -> dict[str, list[str]]:
