@@ -1,6 +1,6 @@
 """`python -m benchmarks.features [FEATURE ...]`: what each option and command costs, small and large.
 
-All run in this one process, so imports are not counted, and batches have four buckets on an instance in memory.
+All run in this one process, after its imports. Batches have four buckets, on an instance in memory.
 """
 
 import io
