@@ -6,14 +6,15 @@ Either is kept in a temporary file, since a large table's would not fit in memor
 import os
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from typing import IO
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
-from perf_dagster.engine.distilling.features import Features, Rows, text_features, vector_features
+from perf_dagster.engine.distilling.features import Features, Matrix, Rows, text_features, vector_features
 from perf_dagster.engine.rounds import Rounds
 from perf_dagster.records import BatchError, Message, TextPart
 from perf_dagster.store import StoredBatch
@@ -23,15 +24,19 @@ from perf_dagster.wire import FORMATS, unknown_format
 
 ROWS_TO_COMPARE = 200  # to find the wording that all prompts share
 HEAD_CHARS, TAIL_CHARS = 1_500, 500  # what is read of a long text
+MATRICES_ON_DISK = 10  # each takes up to 100 MB
 
+_CELL = np.dtype([("column", np.int32), ("weight", np.float32)])
 _decode_prompt = msgspec.json.Decoder(list[Message]).decode
 
 
 class _RowFile:
     def __init__(self, file: IO[bytes], rows: Iterable[bytes]) -> None:
         self._file = file
-        self._offsets = array("q", [0])
+        self._offsets = array("q", [file.seek(0, os.SEEK_END)])
         for row in rows:
+            if file.tell() != self._offsets[-1]:  # `rows` has read from it
+                file.seek(self._offsets[-1])
             self._offsets.append(self._offsets[-1] + file.write(row))
 
     def __getitem__(self, row: int) -> bytes:
@@ -43,7 +48,30 @@ def from_prompts(rounds: Rounds, rows: pa.Table, file: IO[bytes]) -> Features:
         _text_of(prompt) for _, prompts in rounds.prompts(rows) for prompt in prompts["prompt"].to_pylist()
     )
     kept = _RowFile(file, (_shortened(text).encode() for text in _without_shared_wording(texts)))
-    return text_features(len(rows), lambda some: [kept[row].decode() for row in some.tolist()])
+    features = text_features(len(rows), lambda some: [kept[row].decode() for row in some.tolist()])
+    return on_disk(features, file) if 1 < len(rows) / features.capacity <= MATRICES_ON_DISK else features
+
+
+def on_disk(features: Features, file: IO[bytes]) -> Features:
+    """The same text features, worked out once. Otherwise each round would cut its rows into n-grams anew."""
+
+    def encoded() -> Iterator[bytes]:
+        for start in range(0, features.rows, features.capacity):
+            matrix = features.read(np.arange(start, min(start + features.capacity, features.rows)))
+            cells = np.empty(matrix.nnz, _CELL)
+            cells["column"], cells["weight"] = matrix.indices, matrix.data
+            yield from (cells[first:end].tobytes() for first, end in pairwise(matrix.indptr))
+
+    kept, columns = _RowFile(file, encoded()), features.read(np.arange(1)).shape[1]
+
+    def read(some: Rows) -> Matrix:
+        rows = [kept[row] for row in some.tolist()]
+        ends = np.cumsum([0, *map(len, rows)]) // _CELL.itemsize
+        cells = np.frombuffer(b"".join(rows), _CELL)
+        parts = cells["weight"].copy(), cells["column"].copy(), ends
+        return scipy.sparse.csr_matrix(parts, shape=(len(rows), columns))
+
+    return features._replace(read=read)
 
 
 def _text_of(prompt: bytes) -> str:

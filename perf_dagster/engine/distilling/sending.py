@@ -36,7 +36,6 @@ from perf_dagster.results.extraction import read_json
 from perf_dagster.results.outputs import ModelOutput
 from perf_dagster.results.tables import POSITION
 from perf_dagster.store.answers import ROW_BYTES
-from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan
@@ -153,8 +152,8 @@ class Distiller:
 
     def _read(self, rows: pa.Table) -> list[Answer | None]:
         found: dict[int, Answer] = {}
-        for start in range(0, len(rows), ROWS_PER_STATEMENT):
-            table = self._rounds.reader.read(rows.slice(start, ROWS_PER_STATEMENT)).answers
+        for piece in self._rounds.reader.pieces(rows):
+            table = self._rounds.reader.read(piece).answers
             answers = zip(*(table[name].to_pylist() for name in self._output.labels), strict=True)
             found.update(zip(table[POSITION.name].to_pylist(), answers, strict=True))
         in_order = list(map(found.get, rows["position"].to_pylist()))
