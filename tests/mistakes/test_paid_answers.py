@@ -46,7 +46,8 @@ def test_an_hour_of_empty_replies_stops_a_renewal_early_and_loses_no_answer(pipe
     run = pipeline.run(window=DAY, delivery=delivery)
     assert "Stopped early" in run.error
     assert run.billed <= 132
-    assert pipeline.run().sent == 0
+    plain = pipeline.run()
+    assert (plain.sent, plain.check["mode"]) == (0, "all")
     assert pipeline.table.equals(good)
     provider.configure(respond=lambda _: "renewed")
     assert pipeline.run(window=DAY).billed == 600
@@ -62,7 +63,8 @@ def test_an_unusable_redo_is_shown_and_the_old_answer_stays(pipeline, provider, 
     assert pipeline.run(config={"redo": [3, 4]}, delivery=delivery).billed == 4
     shown = pipeline.failures[["id", "outcome", "raw_reply"]].values.tolist()
     assert shown == [[3, "quarantined", "not JSON"], [4, "quarantined", "not JSON"]]
-    assert pipeline.run().sent == 0
+    plain = pipeline.run()
+    assert (plain.sent, plain.check["mode"]) == (0, "all")
     assert pipeline.table.equals(good)
 
 
