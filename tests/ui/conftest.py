@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import pytest
+import yaml
 from playwright.sync_api import expect, sync_playwright
 
+from perf_dagster.testing import SimulatedProvider
 from tests.support.dagster_dev import DagsterDev
 from tests.support.programs import require_program
 
@@ -17,14 +19,32 @@ QUIET_FLAGS = [
 ]
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def chromium():
     return require_program("chromium", "chromium-browser", "google-chrome", package="chromium")
 
 
-@pytest.fixture
-def dev(chromium, tmp_path):
-    with DagsterDev(Path(__file__).parents[2] / "workspace.yaml", tmp_path) as server:
+@pytest.fixture(scope="module")
+def team_provider():
+    with SimulatedProvider() as simulated:
+        yield simulated
+
+
+@pytest.fixture(scope="module")
+def dev(chromium, tmp_path_factory, postgres, team_provider):
+    """The project's own workspace, and team.py beside it."""
+    folder, secret = tmp_path_factory.mktemp("dev"), "secret-5f1c9a7e42"
+    workspace = yaml.safe_load((Path(__file__).parents[2] / "workspace.yaml").read_text())
+    team = {"relative_path": str(Path(__file__).with_name("team.py")), "location_name": "team"}
+    workspace["load_from"].append({"python_file": team})
+    (folder / "workspace.yaml").write_text(yaml.safe_dump(workspace))
+    store_url = postgres.new_database("team")
+    variables = {
+        "TEAM_KEY": secret,
+        "TEAM_BASE_URL": team_provider.anthropic_base_url,
+        "TEAM_STORE_URL": f"{store_url}{'&' if '?' in store_url else '?'}password={secret}",
+    }
+    with DagsterDev(folder / "workspace.yaml", folder, variables) as server:
         yield server
 
 
