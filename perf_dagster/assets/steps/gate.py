@@ -27,6 +27,7 @@ def run_gate(context: dg.AssetExecutionContext, layout: Layout) -> Iterator[Any]
             log_buckets(context, layout, job, buckets)
         sink = sink_for(context, layout, job)
         checks = {}
+        metadata: dict[str, Any]
         try:
             judgement = yield from job.publish(sink)
         except UnusablePlanError as error:
