@@ -26,7 +26,7 @@ _CUSTOMERS = 200
 def make_labelled_tickets() -> pd.DataFrame:
     """The first tickets, each with the category of the problem that it was made from."""
     tickets = make_tickets().head(LABELLED_TICKETS)
-    return tickets.assign(true_category=[found and found[0] for found in map(find_problem, tickets["text"])])
+    return tickets.assign(true_category=tickets["text"].map(find_problem).str[0])
 
 
 def find_problem(text: str) -> tuple[str, str] | None:

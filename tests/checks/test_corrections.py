@@ -43,6 +43,12 @@ def test_a_correction_survives_reruns_a_new_prompt_and_prune_and_is_exported(pip
     assert (pipeline.run(prompt=BAD).billed, rows(pipeline.table)) == (0, expected)
     cli("export", "triage", tmp_path / "out.jsonl")
     assert rows(pd.read_json(tmp_path / "out.jsonl", lines=True)) == expected
+    cli("export", "triage", tmp_path / "raw.jsonl", "--raw")
+    raw = pd.read_json(tmp_path / "raw.jsonl", lines=True)
+    assert [(id, json.loads(reply)["urgent"]) for id, reply in raw[["id", "answer"]].values] == [
+        (0, False),
+        (2, False),
+    ]
 
 
 @pytest.mark.parametrize("options", [{}, {"dedupe": True, "on_change": "keep"}, {"delivery": "batch_api"}])

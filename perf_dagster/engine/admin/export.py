@@ -13,6 +13,7 @@ from perf_dagster.engine.admin.substitutes import StoredSubstitutes
 from perf_dagster.engine.judging.tables import SourceColumns, Tables
 from perf_dagster.engine.published import ROW_COUNT
 from perf_dagster.records import BatchError
+from perf_dagster.results.corrections import COLUMN as CORRECTION
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.outputs import EmbeddingOutput, Output, RawOutput, SchemaOutput, TextOutput
 from perf_dagster.results.tables import DEFINITION
@@ -93,6 +94,11 @@ class Export:
             readable = 0
             for rows in self._rows():
                 for piece in reader.pieces(rows.filter(wanted[rows["position"].to_numpy()])):
+                    if self._raw and CORRECTION in piece.column_names:
+                        # A correction is no reply, and its row may have none.
+                        is_corrected = piece[CORRECTION].is_valid()
+                        piece = piece.drop_columns(CORRECTION)
+                        readable += len(reader.read(piece.filter(is_corrected)).failures)
                     outcomes = reader.read(piece)
                     tables.add(outcomes)
                     readable += len(outcomes.answers)

@@ -17,7 +17,7 @@ COMMIT = "commit"  # the gate's own check
 
 
 def build_checks(given: Sequence[Any], output: Output, built_in: Sequence[Check] = ()) -> list[Check]:
-    """`built_in` are those that other options bring. They come last, so a bad prompt buys no rows for them."""
+    """`built_in` are those that other options bring. They come last: a bad prompt stops before them."""
     several_accuracies = sum(isinstance(each, Accuracy) and not each.name for each in given) > 1
     checks: list[Check] = []
     for number, each in enumerate(given, 1):
