@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -64,7 +65,9 @@ def main(
 
     def figures_of(entry: Entry, repeats: int) -> Iterator[Figures]:
         if entry.new_rows:
-            yield from bench.measure(entry)
+            for figures in bench.measure(entry):
+                measured.setdefault(replace(entry, new_rows=0), figures)
+                yield figures
             return
         if entry not in measured:
             runs = [figures for _ in range(repeats) for figures in bench.measure(entry)]

@@ -91,7 +91,10 @@ SCENARIOS = {
     ),
     "concurrency": Scenario(
         "the same, with more and fewer in flight, to find each side's best",
-        [Entry(name, concurrency=n) for name in ("ours", "lm-deluge") for n in (128, 256, 512, 1024)],
+        [
+            *(Entry(concurrency=calls) for calls in (256, 512, 1024)),
+            *(Entry("lm-deluge", concurrency=calls) for calls in (64, 256, 512)),
+        ],
     ),
     "cache": Scenario("the same, beside lm-deluge with its SQLite cache", _race("ours", "lm-deluge-cache")),
     "small": Scenario(
@@ -103,7 +106,8 @@ SCENARIOS = {
         "10,000 rows through run()", _race("ours-run", "lm-deluge", rows=10_000), repeats=3
     ),
     "million": Scenario(
-        "1,000,000 rows; lm-deluge needs 10 GB", _race("ours", "bare", "lm-deluge", rows=1_000_000)
+        "1,000,000 rows; lm-deluge needs 10 GB",
+        [Entry(rows=1_000_000), Entry(rows=1_000_000, concurrency=512), Entry("lm-deluge", rows=1_000_000)],
     ),
     "peers": Scenario(
         "20,000 rows, beside every peer, the slow ones too",
@@ -156,8 +160,8 @@ SCENARIOS = {
         [Entry(executor="multiprocess", workers=workers) for workers in (1, 2)],
     ),
     "long-prompts": Scenario(
-        "20,000 rows of 20 KB",
-        [*_race("ours", "ours-run", "bare", "lm-deluge", **_LONG), Entry(**_LONG, **_FILES)],
+        "20,000 rows of 20 KB, from a file as lm-deluge has them, and from a DataFrame",
+        [Entry("lm-deluge", **_LONG), *_race("ours", "ours-run", source="parquet", **_LONG), Entry(**_LONG)],
     ),
     "realistic": Scenario(
         "ten minutes of 2 s replies (1 in 100 takes over 8 s), 2,000 in flight",

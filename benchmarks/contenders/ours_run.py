@@ -7,9 +7,9 @@ from benchmarks.contenders.batch import batch_of, provider_of, read_frame, store
 from benchmarks.contenders.task import NOTES_FILE, Task
 
 task = Task.from_command_line()
-frame = read_frame(task)
+source = read_frame(task) if task.source == "dataframe" else Path(task.input)
 started = time.perf_counter()
-table = batch_of(task).run(frame, llm=provider_of(task), store=store_of(task)).table
+table = batch_of(task).run(source, llm=provider_of(task), store=store_of(task)).table
 Path(task.folder, NOTES_FILE).write_text(f"run() itself {time.perf_counter() - started:.2f} s")
 if task.kind == "embeddings":
     task.hand_in(float(vector[0]) for vector in table["embedding"])

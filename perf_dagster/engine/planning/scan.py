@@ -95,10 +95,12 @@ def _identify(bound: BoundDefinition, chunk: RowChunk, first_position: int) -> p
         answer_id(key, NO_REQUEST if prompt is None else fingerprint(prompt))
         for key, prompt in zip(chunk.keys, chunk.prompts, strict=True)
     ]
+    joined = pa.py_buffer(b"".join(ids))
+    shards = np.frombuffer(joined, np.uint8)[::ID_BYTES].astype(np.int32)
     columns = [
-        ids,
+        pa.Array.from_buffers(pa.binary(ID_BYTES), count, [None, joined]),
         chunk.keys,
-        [id[0] for id in ids] if buckets == SHARDS else [bucket_of(key, buckets) for key in chunk.keys],
+        [bucket_of(key, buckets) for key in chunk.keys] if SHARDS % buckets else shards % buckets,
         np.arange(first_position, first_position + count),
         _sparse({i: problem.cause for i, problem in chunk.problems.items()}, count, "cause"),
         _sparse({i: problem.message for i, problem in chunk.problems.items()}, count, "message"),
