@@ -203,6 +203,10 @@ def test_markup_in_rows_and_replies_stays_text(dev, page, provider, sqlite_url, 
 
     for asset, examples in (("triage", len(HOSTILE)), ("triage_failures", 3)):
         page.goto(f"/assets/hostile/{asset}?view=events")
+        if asset == "triage_failures":  # Dagster puts a long entry behind a link
+            page.get_by_role("row").filter(has_text="failures_by_cause").get_by_text(
+                "[Show Markdown]"
+            ).click()
         shown = page.locator(".dagster-markdown")
         expect(shown.locator("td").first).to_be_attached()
         cells = "\n".join(shown.locator("td").all_text_contents())
