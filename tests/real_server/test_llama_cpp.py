@@ -75,23 +75,19 @@ def accuracy(table):
     return f"{right} of {len(table)} right, using {table['intent'].nunique()} labels"
 
 
-def publish(classifier, **options):
-    run = classifier.run(**options)
+def test_every_row_is_published_with_one_of_the_labels(classifier):
+    run = classifier.run()
     assert run.success, run.error
     assert (len(classifier.table), len(classifier.failures)) == (len(classifier.source), 0)
-    return run
-
-
-def test_every_row_is_published_with_one_of_the_labels(classifier):
-    publish(classifier)
     print("\nOne row a request:", accuracy(classifier.table))
 
 
-def test_every_row_is_published_however_poorly_the_model_packs(classifier):
-    run = publish(classifier, pack=10, config={"accept_checks": ["pack_agreement"]})
+def test_the_sample_decides_whether_packed_rows_are_published(classifier):
+    run = classifier.run(pack=10)
     [check] = [c for c in run.result.get_asset_check_evaluations() if c.check_name == "pack_agreement"]
     assert check.metadata["sampled"].value > 0
-    print("\nTen rows a request:", accuracy(classifier.table), check.description)
+    assert (classifier.table is not None) == check.passed
+    print("\nTen rows a request:", check.description)
 
 
 @pytest.mark.parametrize("format", TEXT_FORMATS, ids=lambda format: format.name)
