@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test faults lint bench real-server
+.PHONY: demo ui test test-slow faults lint bench real-server
 
 demo: $(VENV)/.installed
 	@$(BIN)/perf-dagster demo
@@ -12,8 +12,11 @@ ui: export DAGSTER_HOME := $(CURDIR)/.dagster_home
 ui: $(VENV)/.installed .dagster_home/dagster.yaml
 	$(BIN)/dagster dev -w workspace.yaml
 
-test: $(VENV)/.installed-dev .venv-dbt/.installed
-	$(BIN)/pytest -n 2 tests
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 -m "not slow" tests
+
+test-slow: $(VENV)/.installed-dev .venv-dbt/.installed
+	$(BIN)/pytest -n 2 -m slow tests
 
 faults: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 tests/faults tests/batch_api tests/policy/test_limiter_runs.py
