@@ -76,7 +76,8 @@ def test_a_new_column_is_added_and_views_survive(warehouse, write):
 def test_grants_survive_and_a_writer_need_not_own_the_tables(postgres_url):
     owner, role = Warehouse(postgres_url), f"role_{uuid.uuid4().hex}"
     publish(owner, good([1]), write=UPSERT)
-    owner(f"create role {role} login password 'p w@%'; grant select, insert, update on t, t_failures to {role}")
+    owner(f"create role {role} login password 'p w@%'")
+    owner(f"grant select, insert, update on t, t_failures to {role}")
     writer = Warehouse(postgres_url.replace("test@", f"{role}:p w%40%25@"))
     with pytest.raises(BatchError, match="permission denied"):
         SqlTable(writer.url, "t").check(good([]).schema, bad().schema, REPLACE)
