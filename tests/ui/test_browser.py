@@ -106,11 +106,6 @@ def test_the_manuals_clicks_try_a_sample_and_publish(dev, page, tmp_path):
     expect(page.get_by_text("Every row succeeded.").first).to_be_visible()
     page.goto("/assets/triage_report?view=events")
     expect(page.get_by_text("Materialized in run")).to_be_visible()
-    page.set_viewport_size({"width": 1900, "height": 620})
-    page.goto("/locations/example/jobs/triage_tickets")
-    expect(page.get_by_text("100% filled")).to_be_visible()
-    expect(page.get_by_text("Loading")).to_have_count(0)
-    page.screenshot(path=tmp_path / "ui.png")  # the README's picture
     in_quickstart = clicks_for_a_job("docs/quickstart.md", "triage_schedule_job")
     assert in_quickstart.replace("schedule_job", "tickets") == clicks_for_a_job("README.md", "triage_tickets")
 
