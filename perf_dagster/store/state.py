@@ -20,6 +20,11 @@ class State:
         """None if it was never set."""
         return self._db.value(sa.select(state.c.value).filter_by(**self._owner, name=name))
 
+    def in_other_deployments(self, name: str) -> list[Any]:
+        ours = self._owner
+        query = sa.select(state.c.value).filter_by(batch=ours["batch"], period=ours["period"], name=name)
+        return [value for (value,) in self._db.rows(query.where(state.c.deployment != ours["deployment"]))]
+
     def set(self, name: str, value: Any) -> None:
         self._db.write(lambda connection: self.save(connection, {name: value}))
 

@@ -217,3 +217,22 @@ def test_hours_that_come_twice_cannot_have_a_partition_column():
         hourly("America/New_York", partition_column="hour")
     assert hourly("America/New_York").assets
     assert hourly("Asia/Tokyo", partition_column="hour").assets
+
+
+@pytest.mark.duckdb_io
+def test_a_new_deployment_does_not_scramble_the_table_that_another_wrote(
+    deployments, provider, query, pipeline
+):
+    provider.configure(respond=lambda call: {"team": "billing", "mood": "calm"})
+    production, staging = deployments
+    production.io_manager = staging.io_manager = pipeline.io_manager
+    pipeline.store_url = staging.store_url
+    written = create_model("Out", team=(str, ...), mood=(str, ...))
+    swapped = create_model("Out", mood=(str, ...), team=(str, ...))
+    assert pipeline.run(output=written).success
+    run = staging.run(output=swapped)
+    assert (run.sent, query("select distinct team from public.triage")) == (0, [("billing",)])
+    assert "another Dagster deployment" in run.error
+    assert staging.run("plan", output=swapped, config={"accept_new_columns": True}).success
+    assert staging.run("plan", output=swapped).success
+    assert production.run("plan", output=written).success

@@ -26,6 +26,21 @@ def check_columns(state: State, schemas: Schemas, fixed: Collection[str], accept
                 "deletes the old rows and inserts by position, so that could empty or scramble the table. "
                 "Drop or alter the table, then run with accept_new_columns: true."
             )
+        if not (last and last.get("in_database")):
+            _check_first_write(state, table, getattr(schemas, table))
+
+
+def _check_first_write(state: State, table: str, schema: pa.Schema) -> None:
+    """An IO manager does not say which database it writes to, so it may be another deployment's."""
+    others = [each for each in state.in_other_deployments(f"{table}_columns") if each.get("in_database")]
+    changes = [_changes(each["columns"], _columns(schema, each)) for each in others]
+    if changes and all(changes):
+        raise GuardError(
+            f"The {table} table's columns differ from those that another Dagster deployment gave its "
+            f"database: {'; '.join(min(changes, key=len))}. A database IO manager deletes the old rows and "
+            "inserts by position, so that could empty or scramble the table. If both deployments write to "
+            "one table, drop or alter it first. To go on, run with accept_new_columns: true."
+        )
 
 
 def remember_columns(state: State, table: str, schema: pa.Schema, fixed: Collection[str]) -> None:
