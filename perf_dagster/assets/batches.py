@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property, wraps
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -93,6 +93,12 @@ class LLMBatch:
         """
         from perf_dagster.engine.run import run
 
+        known = [each.name for each in fields(PlanOptions)]
+        if unknown := plan_options.keys() - known:
+            raise BatchError(
+                f"run has no option {min(unknown)!r}. It takes llm, store, tables and the plan's run config: "
+                f"{', '.join(known)}. Give the batch's own options, such as model, where it is defined."
+            )
         options = PlanOptions(**plan_options)
         loaded = {dg.AssetKey.from_user_string(key): table for key, table in (tables or {}).items()}
         with self._local_job(llm, store) as job:

@@ -117,9 +117,7 @@ class Job:
         buckets = range(definition.buckets) if buckets is None else buckets
         self.bound.check_can_send()
         if definition.on_change != "rebuy":
-            check_rebuy(
-                self.plans, plan, {*buckets, *self.ledger.by_bucket()}, show_a_row=definition.previews
-            )
+            check_rebuy(self.plans, plan, {*buckets, *self.ledger.by_bucket()}, definition)
         if not self.checks.ask_first(plan, on_progress):
             return  # the gate holds, and shows why
         worker_of = plan_shards(definition.workers, definition.buckets).worker_of_bucket

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from pydantic import BaseModel, create_model
 
+from perf_dagster import BatchError
 from perf_dagster.store import Store
 from tests.support.ageing import age_answers
 from tests.support.pipeline import tickets
@@ -160,3 +161,42 @@ def test_expiry_and_redo_do_not_count(answered):
     with Store(answered.store_url) as store:
         age_answers(store, timedelta(days=2).total_seconds())
     assert answered.run(window=timedelta(days=1)).billed == 20
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "suffix", "helps"),
+    [
+        ({}, EDITED, "", True),
+        ({}, {}, "!", False),
+        ({}, {"batch_id": "renamed"}, "", False),
+        ({}, {"key": None}, "", False),
+        ({}, EDITED | {"on_change": "keep"}, "!", False),
+        (
+            {"key": None},
+            {"key": None, "prompt": lambda row: f"Classify {row['text']}", "model": "new"},
+            "",
+            False,
+        ),
+    ],
+)
+def test_keeping_is_advised_only_where_it_would_help(notebook, before, after, suffix, helps):
+    notebook.llm["prices"] = DEAR | {"new": DEAR["model"]}
+    notebook.run(**before)
+    notebook.source["text"] += suffix
+    with pytest.raises(BatchError, match="Stopped before buying") as stop:
+        notebook.run(**after)
+    assert ('on_change="keep"' in str(stop.value)) == helps
+
+
+def test_older_json_answers_are_not_kept_as_text(notebook):
+    notebook.run(output=output("A ticket."))
+    with pytest.raises(BatchError, match="no longer has an output"):
+        notebook.run(on_change="keep")
+    notebook.run(on_change="rebuy")
+    assert not notebook.run(on_change="keep").table["answer"].str.startswith("{").any()
+    assert notebook.billed == 0
+
+
+def test_a_misspelt_acceptance_is_told_the_right_names(notebook):
+    with pytest.raises(BatchError, match=r"no option 'accept_rebuys'.* accept_rebuy,"):
+        notebook.run({"accept_rebuys": True})

@@ -111,8 +111,13 @@ class OlderAnswers:
 
 def check_new_fields(before: Schema | None, now: Schema | None) -> None:
     """An older answer says nothing about a field that it was not asked for, so that must read as null."""
-    if before is None or now is None:
+    if before is None:
         return
+    if now is None:
+        raise GuardError(
+            'With on_change="keep", older answers would be JSON among the new ones, since the batch no '
+            'longer has an output. Put the output back, or buy every row again with on_change="rebuy".'
+        )
     for name, field in now.get("properties", {}).items():
         is_new = name not in before.get("properties", {}) and not field.get("readOnly")
         if is_new and field.get("default", ...) is not None:

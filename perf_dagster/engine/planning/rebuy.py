@@ -1,14 +1,17 @@
 """The guard on buying again. The plan counts such rows, and a job stops before it sends many of them."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from perf_dagster.engine.definition import BatchDefinition
 from perf_dagster.engine.errors import GuardError
 from perf_dagster.engine.planning.changes import changed_prompt, definition_diff, last_description
 from perf_dagster.engine.planning.resume import Why
+from perf_dagster.records import BatchError
 from perf_dagster.results.amounts import dollars
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import ROW_BYTES
@@ -87,7 +90,7 @@ def _is_free(rows: int, usd_per_row: float | None) -> bool:
     return rows <= FREE_ROWS and rows * (usd_per_row or 0) <= FREE_USD
 
 
-def check_rebuy(plans: Plans, plan: Plan, buckets: Iterable[int], *, show_a_row: bool) -> None:
+def check_rebuy(plans: Plans, plan: Plan, buckets: Iterable[int], definition: BatchDefinition) -> None:
     """`buckets` are all of the job's: those of this step, and those that it has sent before."""
     rebuy = plan.summary.rebuy
     rows = sum(rebuy.rows_by_bucket[bucket] for bucket in buckets) if rebuy else 0
@@ -96,14 +99,27 @@ def check_rebuy(plans: Plans, plan: Plan, buckets: Iterable[int], *, show_a_row:
     cost = "" if rebuy.usd_per_row is None else f", for about {dollars(rows * rebuy.usd_per_row)}"
     before, baseline = last_description(plans), plans.baseline()
     diff = definition_diff(before, plan.summary.description)
+    # "keep" needs an earlier plan of this deployment, in which the same keys had another definition.
+    is_redefined = baseline is not None and rebuy.changed > 0 and bool(diff or not before)
+    can_keep = is_redefined and _can_switch_to_keep(definition)
+    ways_on = _ways_on(rebuy, before, plan.summary.description, can_keep=can_keep)
     paragraphs = [
         f"Stopped before buying {rows:,} rows again{cost}. Nothing was sent. {explain_rebuy(plan, rebuy)}",
         diff and f"The definition has changed:\n{diff}",
-        changed_prompt(plans.contents(baseline), plans.contents(plan)) if baseline and show_a_row else "",
-        "What you can do:\n"
-        + "\n".join(f"- {way}" for way in _ways_on(rebuy, before, plan.summary.description)),
+        changed_prompt(plans.contents(baseline), plans.contents(plan))
+        if baseline and definition.previews
+        else "",
+        "What you can do:\n" + "\n".join(f"- {way}" for way in ways_on),
     ]
     raise GuardError("\n\n".join(filter(None, paragraphs)))
+
+
+def _can_switch_to_keep(definition: BatchDefinition) -> bool:
+    try:
+        replace(definition, on_change="keep")
+    except BatchError:
+        return False
+    return not definition.keeps_older_answers
 
 
 def explain_rebuy(plan: Plan, rebuy: Rebuy) -> str:
@@ -116,7 +132,9 @@ def explain_rebuy(plan: Plan, rebuy: Rebuy) -> str:
     return f"Of the plan's {plan.rows:,} rows, {', and '.join(filter(None, causes))}."
 
 
-def _ways_on(rebuy: Rebuy, before: Mapping[str, str], now: Mapping[str, str]) -> Iterable[str]:
+def _ways_on(
+    rebuy: Rebuy, before: Mapping[str, str], now: Mapping[str, str], *, can_keep: bool
+) -> Iterable[str]:
     yield "If the change is a mistake, undo it: the old answers are still stored."
     if rebuy.other_batch is not None:
         yield f'If the batch was renamed, set batch_id="{rebuy.other_batch}" to keep its answers.'
@@ -127,5 +145,6 @@ def _ways_on(rebuy: Rebuy, before: Mapping[str, str], now: Mapping[str, str]) ->
         value = f'="{old_endpoint}"' if old_endpoint and "***" not in old_endpoint else " to the old base_url"
         yield f"If only the server's address changed, set the provider's endpoint_id{value}."
     yield "To buy them again, this once, run with accept_rebuy: true."
-    yield 'To keep the answers of unchanged rows, set on_change="keep".'
+    if can_keep:
+        yield 'To keep the answers of unchanged rows, set on_change="keep".'
     yield 'To buy them again after every change, without this stop, set on_change="rebuy".'
