@@ -57,19 +57,19 @@ def data_rows(
             continue
         label = fold(first) if isinstance(first, str) and len(first) <= longest_name else None
         if can_repeat and label in names and is_header(cells, header):  # files that were joined end to end
-            if totals:
-                _check_totals(totals, section, every_row(), place)
+            if totals and not _is_totals(totals, section, every_row, place):
+                yield _ordered(totals[1], order)
             totals, section, order = None, number, _order(names, cells)
             continue
         if totals:
             yield _ordered(totals[1], order)
             totals = None
-        if can_repeat and label in TOTAL_LABELS and _only_amounts_beside(first, cells):
+        if can_repeat and label in TOTAL_LABELS:
             totals = (number, cells)
         else:
             yield _ordered(cells, order)
-    if totals:
-        _check_totals(totals, section, every_row(), place)
+    if totals and not _is_totals(totals, section, every_row, place):
+        yield _ordered(totals[1], order)
 
 
 def _is_blank(cell: Any) -> bool:
@@ -89,9 +89,11 @@ def _ordered(cells: list[Any], order: list[int] | None) -> list[Any]:
     return cells if order is None else [cells[position] for position in order]
 
 
-def _only_amounts_beside(label: Any, cells: Sequence[Any]) -> bool:
-    others = (cell for cell in cells if cell is not label and not _is_blank(cell))
-    return all(isinstance(cell, BrokenCell) or _amount(cell, ".") is not None for cell in others)
+def _is_own_text(cell: Any) -> bool:
+    """Whether a cell is more than the label, the amounts and the dashes that fill a row of totals."""
+    if isinstance(cell, BrokenCell) or _amount(cell, ".") is not None:
+        return False
+    return not isinstance(cell, str) or (fold(cell) not in TOTAL_LABELS and any(map(str.isalnum, cell)))
 
 
 def _amount(cell: Any, point: str) -> float | None:
@@ -106,24 +108,38 @@ def _amount(cell: Any, point: str) -> float | None:
         return math.nan  # a number, but with the other decimal point
 
 
-def _check_totals(totals: Row, section: int, rows: Iterable[Row], place: str) -> None:
+def _is_totals(candidate: Row, section: int, every_row: Callable[[], Iterable[Row]], place: str) -> bool:
     """A last row labelled as totals is left out only if it adds up. Total is also a company."""
-    last, cells = totals
-    if any(isinstance(cell, BrokenCell) for cell in cells):
-        return  # a formula, with no value to check
+    last, cells = candidate
+    has_text = any(map(_is_own_text, cells))
+    if not has_text and any(isinstance(cell, BrokenCell) for cell in cells):
+        return True  # a formula, with no value to check
+    above = (row for number, row in every_row() if section < number < last)
+    # Beside text, one equal number above is no sign of a sum.
+    adds_up = _adds_up(cells, above, least_terms=2 if has_text else 1)
+    if adds_up == has_text:
+        raise BatchError(
+            f"Cannot tell whether {place.replace('{}', str(last), 1)} is data or a row of totals: "
+            f"{listed(list(map(str, cells)))}. If it is totals, remove it. If it is data, move it up."
+        )
+    return adds_up
+
+
+def _adds_up(cells: list[Any], above: Iterable[list[Any]], *, least_terms: int) -> bool:
+    """Whether one of the cells is the sum of its column."""
     stated = {
         (n, point): amount
         for n, cell in enumerate(cells)
         for point in ".,"
         if (amount := _amount(cell, point))
     }
-    sums = dict.fromkeys(stated, 0.0)
-    for number, row in rows:
-        if section < number < last:
-            for n, point in sums:
-                sums[n, point] += _amount(row[n], point) or 0
-    if not any(math.isclose(sums[column], amount, abs_tol=0.005) for column, amount in stated.items()):
-        raise BatchError(
-            f"Cannot tell whether {place.replace('{}', str(last), 1)} is data or a row of totals: "
-            f"{listed(list(map(str, cells)))}. If it is totals, remove it. If it is data, move it up."
-        )
+    sums, terms = dict.fromkeys(stated, 0.0), dict.fromkeys(stated, 0)
+    for row in above if stated else ():
+        for n, point in stated:
+            if amount := _amount(row[n], point):
+                sums[n, point] += amount
+                terms[n, point] += 1
+    return any(
+        terms[column] >= least_terms and math.isclose(sums[column], amount, abs_tol=0.005)
+        for column, amount in stated.items()
+    )
