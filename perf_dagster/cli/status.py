@@ -39,7 +39,7 @@ def _show(batch: BatchStatus) -> None:
             say("    No verdict yet.")
         else:
             mode, reason = plan.verdict["mode"], plan.verdict["reason"]
-            say(f"    {last_verdict(plan.verdict_at.timestamp(), mode, reason)}")
+            say_verdict(plan.verdict_at.timestamp(), mode, reason, indent="    ")
     for out in batch.provider_batches:
         say(f"  Provider batch {out.id or '(no id yet)'}: {out.rows:,} rows, {out.stage}")
 
@@ -50,5 +50,8 @@ def _publication(plan: PlanStatus) -> str:
     return "not published, but an earlier plan is" if plan.earlier_plan_published else "not published"
 
 
-def last_verdict(at: float, mode: str, reason: str) -> str:
-    return f"Last verdict ({minute(at)}): {mode}: {reason}"
+def say_verdict(at: float, mode: str, reason: str, indent: str = "") -> None:
+    first, *others = filter(None, f"Last verdict ({minute(at)}): {mode}: {reason}".split("\n"))
+    say(indent + first)
+    for line in others:
+        say(f"{indent}  {line}")

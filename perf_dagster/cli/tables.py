@@ -3,7 +3,7 @@
 import click
 
 from perf_dagster.cli import options
-from perf_dagster.cli.status import last_verdict
+from perf_dagster.cli.status import say_verdict
 from perf_dagster.cli.terminal import say
 from perf_dagster.engine.admin.export import Export
 from perf_dagster.engine.admin.failures import LastFailures
@@ -29,7 +29,7 @@ def failures(
         if output is not None:
             say(f"Wrote {write_table(last.chunks(), output):,} rows to {shown_path(output)}.")
             return
-        say(last_verdict(last.at, last.verdict.mode, last.verdict.reason))
+        say_verdict(last.at, last.verdict.mode, last.verdict.reason)
         for group in last.by_cause():
             say()
             say(f"{group.rows:,} {group.outcome}: {group.cause}")

@@ -14,6 +14,7 @@ from perf_dagster.engine.checks.check import CheckResult, LoadTable
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
 from perf_dagster.engine.garbage_collection import rare_collections
 from perf_dagster.engine.job import Job
+from perf_dagster.engine.judging.record import keep_answers
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.planner import PlanReport
 from perf_dagster.engine.sending.step import Progress
@@ -78,7 +79,8 @@ def send_with_bar(job: Job, report: PlanReport, name: str) -> None:
 
 def run(job: Job, source: object, options: PlanOptions, load: LoadTable) -> RunResult:
     send_with_bar(job, job.plan(source, options, load=load), job.definition.name)
-    with job.judge() as judgement:
+    with job.plans.gate(), job.judge() as judgement:
+        keep_answers(job.plans.contents(judgement.plan), judgement)
         by_cause = {group.cause: group.rows for group in judgement.census.overview.failures}
         verdict = judgement.verdict.entries() | {"reason": as_keywords(judgement.verdict.reason)}
         return RunResult(

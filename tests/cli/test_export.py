@@ -207,3 +207,18 @@ def test_a_text_answer_keeps_the_name_of_its_column(export, pipeline):
 def test_an_unknown_suffix_is_refused(cli, pipeline, tmp_path):
     pipeline.run()
     assert ".csv, .jsonl or .parquet" in cli("export", "triage", tmp_path / "out.xlsx", fails=True)
+
+
+def test_the_export_of_a_script_is_the_table_that_it_got(notebook, provider, export):
+    class Scored(BaseModel):
+        score: int = Field(alias="Score")
+
+        @field_validator("score")
+        @classmethod
+        def in_percent(cls, score):
+            return score * 10
+
+    provider.configure(respond=lambda call: {"Score": number_of(call)})
+    for _ in range(2):
+        table = notebook.run(output=Scored).table
+        assert [row["score"] for row in export("--latest")] == list(table["score"]) == list(range(0, 200, 10))

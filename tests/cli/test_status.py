@@ -132,3 +132,14 @@ def test_the_command_line_starts_without_dagster(pipeline):
 def test_only_printable_text_is_printed(text):
     assert printable(text).isprintable()
     assert printable(text) == text or not text.isprintable()
+
+
+def test_a_reason_of_several_lines_is_printed_as_lines(notebook, provider, cli):
+    provider.configure(
+        respond=lambda call: Error(400, "prompt is too long") if number_of(call) == 3 else None
+    )
+    first, second, *_ = notebook.run().verdict["reason"].split("\n")
+    for command in ("status", "failures"):
+        lines = [line.strip() for line in cli(command, "triage").splitlines()]
+        assert any(line.endswith(first) for line in lines)
+        assert second in lines
