@@ -35,9 +35,10 @@ def _check_first_write(state: State, table: str, schema: pa.Schema) -> None:
     others = [each for each in state.in_other_deployments(f"{table}_columns") if each.get("in_database")]
     changes = [_changes(each["columns"], _columns(schema, each)) for each in others]
     if changes and all(changes):
+        fewest = min(changes, key=len)
         raise GuardError(
             f"The {table} table's columns differ from those that another Dagster deployment gave its "
-            f"database: {'; '.join(min(changes, key=len))}. A database IO manager deletes the old rows and "
+            f"database: {'; '.join(fewest)}. A database IO manager deletes the old rows and "
             "inserts by position, so that could empty or scramble the table. If both deployments write to "
             "one table, drop or alter it first. To go on, run with accept_new_columns: true."
         )
