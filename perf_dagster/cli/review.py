@@ -9,6 +9,7 @@ from perf_dagster.engine.admin.lookup import open_store
 from perf_dagster.engine.admin.review import Review
 from perf_dagster.engine.planning.input_sample import MAX_ROWS
 from perf_dagster.inputs import shown_path
+from perf_dagster.inputs.names import listed
 from perf_dagster.results.amounts import counted
 
 
@@ -30,7 +31,12 @@ def review(
     say(f"Wrote {len(sample.table):,} of {counted(sample.planned_rows, 'row')} to {shown_path(file)}.")
     if sample.unanswered:
         say(f"{counted(sample.unanswered, 'row')} with no answer: fill in the blank cells.")
+    if sample.skips_validators:
+        say(
+            "The values are the model's own: your validators were not run. If they change values, "
+            "materialize the table and write a new sheet."
+        )
     say(
-        f"Put each wrong {' or '.join(sample.fields)} right. The file then serves as `labelled` and "
+        f"Put the wrong values of {listed(sample.fields)} right. The file then serves as `labelled` and "
         "as `corrections`."
     )

@@ -58,7 +58,7 @@ class Corrector:
             with suppress(Exception):  # then the correction must do without it
                 rest = reader.without(read_json(failure["raw_reply"], lambda _, found: found), correction)
                 columns = {name: field.column for name, field in self._fields.items()}
-                return cells_of(columns, reader.read_by_name(rest | correction))
+                return cells_of(columns, reader.read_by_name(rest | correction, correction))
         return self.apply(correction, None)
 
     def _validated(self, correction: Correction, answer: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Corrector:
         if self._reader is not None:
             others = {name: self._as_json(name, answer[name]) for name in self.correctable} if answer else {}
             try:
-                dumped = self._reader.read_by_name(others | correction)
+                dumped = self._reader.read_by_name(others | correction, others | correction)
                 changed = self._fields.keys() - (others.keys() - correction.keys())
                 values = {name: dumped.get(name) for name in changed}
             except ValidationError as error:

@@ -1,6 +1,7 @@
 """Reads a reply with the user's output model."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -46,9 +47,31 @@ class ModelReader:
             answer = self._parse_respelt(document, error)
         return answer, document
 
-    def read_by_name(self, fields: dict[str, Any]) -> Any:
-        """What the model dumps for values that are given under its fields' own names, not their aliases."""
-        return self._dumped(self._parse_by_name(encode_json(fields)), fields)
+    def read_by_name(self, fields: dict[str, Any], from_table: Collection[str]) -> Any:
+        """What the model dumps for values that are given under its fields' own names, not their aliases.
+
+        Those named in `from_table` are as the table shows them. The model may tidy them, as by stripping
+        spaces, but does not convert them a second time, as from dollars to cents.
+        """
+        answer = self._parse_by_name(encode_json(fields))
+        dumped = self._dumped(answer, fields)
+        changed = {
+            name: dumped[name] for name in from_table if dumped.get(name, fields[name]) != fields[name]
+        }
+        as_given = {name: fields[name] for name in changed if self._converts(fields, name, changed[name])}
+        if not as_given:
+            return dumped
+        with suppress(Exception):  # computed fields follow, if they can take the values as JSON
+            dumped = self._dumped(answer.model_copy(update=as_given), fields)
+        return dumped | as_given
+
+    def _converts(self, fields: dict[str, Any], name: str, result: Any) -> bool:
+        """Whether the model changes its own result again. What only tidies a value does not."""
+        again = fields | {name: result}
+        try:
+            return bool(self._dumped(self._parse_by_name(encode_json(again)), again)[name] != result)
+        except Exception:  # a number that has left its range was scaled; other values were only reworded
+            return isinstance(result, int | float)
 
     def without(self, document: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
         """A reply's JSON less these fields, under whichever of their names."""

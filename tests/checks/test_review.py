@@ -3,7 +3,7 @@ import csv
 import openpyxl
 import pytest
 from click.testing import CliRunner
-from pydantic import Field
+from pydantic import Field, computed_field, field_validator
 
 from perf_dagster import Accuracy
 from perf_dagster.cli import main
@@ -15,6 +15,26 @@ from tests.support.pipeline import number_of, tickets
 class Noted(Triage):
     note: str | None = None
     tags: list[str] = Field(default_factory=list)
+
+
+class Priced(Triage):
+    cents: int = Field(le=5_000)
+    city: str
+
+    @field_validator("cents")
+    @classmethod
+    def from_dollars(cls, dollars):
+        return dollars * 100
+
+    @field_validator("city")
+    @classmethod
+    def tidied(cls, city):
+        return city.title()
+
+    @computed_field
+    @property
+    def is_large(self) -> bool:
+        return self.cents > 1_000
 
 
 @pytest.fixture
@@ -97,3 +117,19 @@ def test_the_sample_is_random_has_failed_rows_and_overwrites_nothing(notebook, p
     assert all(row["team"] == ("" if int(row["id"]) % 100 == 99 else right_team(row["text"])) for row in rows)
     assert "exists" in review(tmp_path / "a.csv")
     assert read_csv(tmp_path / "a.csv") == rows
+
+
+def test_an_untouched_sheet_changes_no_value_that_a_validator_converts(notebook, provider, review, tmp_path):
+    provider.configure(respond=lambda call: answer(call) | {"cents": number_of(call), "city": "rome"})
+    plain = notebook.run(tickets(20), output=Priced).table
+    sheet = tmp_path / "sheet.csv"
+    review(sheet)
+    check = Accuracy(sheet, {"cents": "cents", "city": "city"}, at_least=0.8)
+    result = notebook.run(tickets(20), output=Priced, corrections=sheet, checks=[check])
+    assert result.checks["accuracy"].metadata["right"] == 20
+    fields = ["cents", "city", "is_large"]
+    assert result.table[fields].equals(plain[fields])
+
+    sheet.write_text("id,cents,city\n1,1500,\n2,,oslo\n")
+    table = notebook.run(tickets(3), output=Priced, corrections=sheet).table
+    assert table[fields].values.tolist() == [[0, "Rome", False], [1_500, "Rome", True], [200, "Oslo", False]]

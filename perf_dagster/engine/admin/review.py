@@ -63,6 +63,7 @@ class Review:
 
         self.table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
         self.planned_rows = export.plan.rows
+        self.skips_validators = export.skips_validators
         self.unanswered = answers.count(None)
         self.choices = {
             name: field.choices + [NULL] * field.column.nullable
