@@ -35,6 +35,7 @@ class RunResult:
         failures: The other rows, and why they failed.
         verdict: The entries of the `commit` check, such as "mode", "reason" and "cost_usd".
         checks: The result of each of the batch's checks by name, with `passed`, `reason` and `metadata`.
+            One that raised has its `error` and `traceback`.
     """
 
     table: pd.DataFrame
@@ -44,11 +45,12 @@ class RunResult:
 
     def __repr__(self) -> str:
         verdict = self.verdict
+        errors = "".join(f"{name}: {each.error}\n" for name, each in self.checks.items() if each.error)
         return (
             f"{counted(verdict['total'], 'row')}: {verdict['bought']:,} bought, "
             f"{verdict['reused']:,} reused; "
             f"{dollars(verdict['cost_usd'])} spent.{describe_savings(verdict)} "
-            f"Verdict: {verdict['mode']}. {verdict['reason']}\n"
+            f"Verdict: {verdict['mode']}. {verdict['reason']}\n{errors}"
             "See .table, .failures and .verdict."
         )
 

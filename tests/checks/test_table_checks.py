@@ -104,6 +104,20 @@ def test_a_check_that_raises_or_returns_nothing_holds(notebook, function, error)
     result = notebook.run(tickets(3), {"accept_checks": ["check_1"]}, checks=[function])
     assert (result.verdict["mode"], len(result.table)) == ("hold", 3)
     assert f"raised {error}" in result.verdict["reason"]
+    assert {"KeyError": "'nope'", "TypeError": "must return a bool"}[error] in repr(result)
+
+
+@pytest.mark.parametrize("previews", [True, False])
+def test_a_checks_error_is_in_the_event_log_or_else_on_stderr(pipeline, capsys, previews):
+    def broken(table, previous):
+        raise ValueError("private".upper())
+
+    pipeline.source = tickets(2)
+    assets, resources = pipeline.definitions(checks=[broken], previews=previews)
+    result = dg.materialize(assets, resources=resources, run_config=QUIET, raise_on_error=False)
+    [check] = [each for each in result.get_asset_check_evaluations() if each.check_name == "broken"]
+    assert ("PRIVATE" in check.description, "PRIVATE" in str(result.all_events)) == (previews, previews)
+    assert previews or "ValueError: PRIVATE" in capsys.readouterr().err
 
 
 def test_a_check_never_makes_a_verdict_milder(notebook, provider):

@@ -1,5 +1,6 @@
 """Shows each of a batch's checks as a Dagster asset check of its own."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -33,9 +34,14 @@ def _shown(result: CheckResult, *, shows_rows: bool) -> tuple[str, dict[str, Any
     for name, evidence in result.evidence.items():
         if evidence.rows and (shows_rows or not evidence.quotes_rows):
             metadata[name] = _table(evidence)
-    if result.traceback and shows_rows:
+    error = ""
+    if result.error and shows_rows:
+        error = markdown.prose(result.error)
         metadata["traceback"] = dg.MetadataValue.md(markdown.block(result.traceback))
-    return " ".join(filter(None, [result.detail, markdown.prose(result.reason)])), metadata
+    elif result.error:
+        print(result.traceback, file=sys.stderr)
+        error = "The error may quote rows, and previews is off, so it is on the step's stderr."
+    return " ".join(filter(None, [result.detail, markdown.prose(result.reason), error])), metadata
 
 
 def _table(evidence: Evidence) -> dg.MetadataValue[Any]:

@@ -31,7 +31,8 @@ class CheckResult:
     passed: bool
     reason: str  # what was seen, in numbers, and what to do. It is stored, so it quotes no row.
     detail: str = ""  # the description that the user's function gave
-    traceback: str = field(default="", repr=False)  # if the check raised
+    error: str = ""  # what the check raised, which may quote a row
+    traceback: str = field(default="", repr=False)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     evidence: Mapping[str, Evidence] = field(default_factory=dict, repr=False)
     warn_only: bool = False

@@ -27,6 +27,8 @@ from perf_dagster.store.plans import Plan
 if TYPE_CHECKING:
     from perf_dagster.engine.job import Job
 
+MAX_ERROR_CHARS = 500
+
 _ACCEPTED = "accept_checks"  # in the partition's state: a plan's digest, and the checks that it may fail
 
 
@@ -86,7 +88,10 @@ class CheckSuite:
                 f"The check raised {type(error).__name__}. Mend it, and run again: no row is bought again."
             )
             return CheckResult(
-                passed=False, reason=reason, traceback="".join(traceback.format_exception(error))
+                passed=False,
+                reason=reason,
+                error=f"{type(error).__name__}: {error}"[:MAX_ERROR_CHARS],
+                traceback="".join(traceback.format_exception(error)),
             )
         if result.passed or result.warn_only or check.warn_only:
             return replace(result, warn_only=result.warn_only or check.warn_only)
