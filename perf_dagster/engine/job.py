@@ -94,7 +94,9 @@ class Job:
             return schemas
 
         given = self.definition.corrections
-        corrections = None if given is None else PlannedCorrections(load(given), self.definition)
+        corrections = (
+            None if given is None else PlannedCorrections(load(given), self.definition, self.partition.key)
+        )
         with open_increment(self, source, options, sink, corrections) as (rows, upsert):
             planner = Planner(self.bound, self.stored, self.plans, self.reader, options)
             report = planner.plan(rows, upsert, self.id, checked_schemas, corrections)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from perf_dagster.inputs import RowSpec
+from perf_dagster.inputs.cells import spell
 from perf_dagster.inputs.names import fold, listed
 from perf_dagster.records import BatchError, Outcome, Problem
 from perf_dagster.results.columns import cells_of
@@ -26,9 +27,17 @@ if TYPE_CHECKING:
 
 COLUMN = "correction"  # of a plan's rows: the corrected values, as JSON
 MODEL_NAME = "correction"  # in the `_model` column
+PARTITION = "_partition"  # of a sheet: where its row was found
 INVALID_CORRECTION = "invalid correction"
 
 Correction = dict[str, Any]  # JSON values, by field
+
+
+class CorrectedRow(NamedTuple):
+    number: int  # in the sheet, from 0
+    key: str
+    partition: str  # empty if it names none
+    values: Correction
 
 
 class Corrector:
@@ -114,16 +123,19 @@ def with_corrections(outcomes: "Outcomes", rows: pa.Table, corrector: Corrector)
 
 
 def read_corrections(
-    source: object, rows: RowSpec, output: Output
-) -> tuple[Sheet, dict[str, tuple[int, Correction]]]:
-    """The table, and for each key that it corrects, the index of its row and the values."""
+    source: object, rows: RowSpec, output: Output, *, has_partitions: bool = False
+) -> tuple[Sheet, list[CorrectedRow]]:
+    """The table, and those of its rows that correct something."""
     corrector = Corrector(output)
     sheet = Sheet(source, "the corrections", rows.key_columns)
     fields = {name: field for name, field in corrector.correctable.items() if name in sheet.names}
     _check_columns(sheet, rows, corrector)
     columns = {name: sheet[name] for name in fields}
-    corrections, faults = {}, []
-    for index, key in enumerate(sheet.keys(rows.key_columns)):
+    partitions = [""] * len(sheet)
+    if has_partitions and rows.source_key and PARTITION in sheet.names:  # a made key stands for its inputs
+        partitions = ["" if is_blank(cell) else spell(cell).strip() for cell in sheet[PARTITION]]
+    corrections, faults = [], []
+    for index, key in enumerate(sheet.keys(rows.key_columns, partitions)):
         try:
             cells = ((name, column[index]) for name, column in columns.items())
             correction = {name: fields[name].read(cell) for name, cell in cells if not is_blank(cell)}
@@ -131,7 +143,7 @@ def read_corrections(
             faults.append((index, str(error)))
             continue
         if correction:
-            corrections[key] = (index, correction)
+            corrections.append(CorrectedRow(index, key, partitions[index], correction))
             if fault := _fault_alone(corrector, correction):
                 faults.append((index, fault))
     sheet.refuse(faults, "Put these values right, or leave their cells blank to keep the model's answers.")
@@ -153,7 +165,7 @@ def _check_columns(sheet: Sheet, rows: RowSpec, corrector: Corrector) -> None:
             f"There is no column of the output ({listed(absent)}) in {sheet.label}, whose columns are "
             f"{listed(sheet.names.names)}. Name each column after the field that it corrects."
         )
-    known = set(map(fold, [*rows.key_columns, *rows.named_columns, *corrector.correctable]))
+    known = set(map(fold, [PARTITION, *rows.key_columns, *rows.named_columns, *corrector.correctable]))
     others = [name for name in sheet.names.names if fold(name) not in known]
     for name in absent:
         if near := difflib.get_close_matches(name, others, n=1, cutoff=0.75):

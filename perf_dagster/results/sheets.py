@@ -64,11 +64,11 @@ class Sheet:
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         return pd.DataFrame({name: self[name] for name in names}, dtype=object)
 
-    def keys(self, key_columns: Sequence[str]) -> list[str]:
-        """Each row's key. Raises if one is blank or repeated."""
+    def keys(self, key_columns: Sequence[str], groups: Sequence[str] | None = None) -> list[str]:
+        """Each row's key. Raises if one is blank, or is repeated among the rows of one group."""
         columns = {name: self[name] for name in key_columns}
         keys = keys_of(columns, lambda index: f"row {index + 1} of {self.label}")
-        self.refuse(list(_repeats(keys)), "Keep one row for each key.")
+        self.refuse(list(_repeats(keys, groups or [""] * len(keys))), "Keep one row for each key.")
         return keys
 
     def refuse(self, faults: Sequence[tuple[int, str]], way_out: str) -> None:
@@ -81,8 +81,8 @@ class Sheet:
             )
 
 
-def _repeats(keys: Sequence[str]) -> Iterator[tuple[int, str]]:
-    first: dict[str, int] = {}
-    for index, key in enumerate(keys):
-        if first.setdefault(key, index) != index:
-            yield index, f"the key {key} is repeated from row {first[key] + 1}"
+def _repeats(keys: Sequence[str], groups: Sequence[str]) -> Iterator[tuple[int, str]]:
+    firsts: dict[tuple[str, str], int] = {}
+    for index, (key, group) in enumerate(zip(keys, groups, strict=True)):
+        if (first := firsts.setdefault((key, group), index)) != index:
+            yield index, f"the key {key} is repeated from row {first + 1}"

@@ -1,5 +1,6 @@
 import csv
 
+import dagster as dg
 import openpyxl
 import pytest
 from click.testing import CliRunner
@@ -9,7 +10,7 @@ from perf_dagster import Accuracy
 from perf_dagster.cli import main
 from perf_dagster.testing import Error
 from tests.checks.teams import BAD, GOOD, TEAMS, Triage, answer
-from tests.support.pipeline import number_of, tickets
+from tests.support.pipeline import QUIET, number_of, tickets
 
 
 class Noted(Triage):
@@ -133,3 +134,29 @@ def test_an_untouched_sheet_changes_no_value_that_a_validator_converts(notebook,
     sheet.write_text("id,cents,city\n1,1500,\n2,,oslo\n")
     table = notebook.run(tickets(3), output=Priced, corrections=sheet).table
     assert table[fields].values.tolist() == [[0, "Rome", False], [1_500, "Rome", True], [200, "Oslo", False]]
+
+
+def test_a_sheet_of_one_partition_corrects_only_the_same_rows_in_another(
+    pipeline, review, sqlite_url, tmp_path
+):
+    def run(country, **options):
+        assets, resources = pipeline.definitions(
+            partitions_def=dg.StaticPartitionsDefinition(["de", "fr"]), **options
+        )
+        job = pipeline.batch.schedule("0 2 * * *").job
+        result = dg.Definitions(assets, jobs=[job], resources=resources).resolve_job_def(job.name)
+        table = result.execute_in_process(QUIET, partition_key=country).output_for_node("triage", "result")
+        return table[["team", "_model"]].values.tolist()
+
+    pipeline.store_url, pipeline.source = sqlite_url, tickets(3)
+    run("de")
+    sheet = tmp_path / "sheet.csv"
+    review(sheet, "--partition", "de")
+    with sheet.open("a", encoding="utf-8") as file:
+        file.write("2,,billing,,fr\n")
+    pipeline.source = tickets(3).assign(text=["ticket 0", "ticket 5", "ticket 7"])
+    assert run("fr", corrections=sheet) == [
+        ["billing", "correction"],
+        ["sales", "model"],
+        ["billing", "correction"],
+    ]

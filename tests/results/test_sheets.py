@@ -111,7 +111,7 @@ class Refund(BaseModel):
 def corrections(tmp_path, text, output=None):
     (tmp_path / "fixes.csv").write_text(text)
     _, found = read_corrections(tmp_path / "fixes.csv", ROWS, output or ModelOutput(Refund))
-    return {key: correction for key, (_, correction) in found.items()}
+    return {row.key: row.values for row in found}
 
 
 def test_a_blank_cell_corrects_nothing(tmp_path):

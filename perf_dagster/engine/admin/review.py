@@ -14,7 +14,7 @@ from perf_dagster.inputs import Location, resolve_path, shown_path, to_frame
 from perf_dagster.inputs.cells import spell
 from perf_dagster.inputs.names import fold
 from perf_dagster.records import BatchError
-from perf_dagster.results.corrections import Corrector
+from perf_dagster.results.corrections import PARTITION, Corrector
 from perf_dagster.results.destination import replacing
 from perf_dagster.results.extraction import encode_json
 from perf_dagster.results.outputs import SchemaOutput, TextOutput
@@ -60,6 +60,8 @@ class Review:
             if fold(name) not in map(fold, summary.key_columns):
                 columns[name] = inputs[name].to_pylist()
         columns |= {name: ["" if row is None else _cell(row[name]) for row in answers] for name in fields}
+        if plans.period:
+            columns[PARTITION] = [plans.period] * len(answers)
 
         self.table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
         self.planned_rows = export.plan.rows
