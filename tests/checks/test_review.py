@@ -160,3 +160,12 @@ def test_a_sheet_of_one_partition_corrects_only_the_same_rows_in_another(
         ["sales", "model"],
         ["billing", "correction"],
     ]
+
+
+def test_a_workbook_keeps_line_ends_and_control_characters(notebook, provider, review, tmp_path):
+    source = tickets(20)
+    source["text"] = "Hello,\r\n\x0c\x1b_x0041_ _x0041\r" + source["text"]
+    notebook.run(source)
+    review(tmp_path / "sheet.xlsx")
+    notebook.run(source, checks=[Accuracy(tmp_path / "sheet.xlsx", {"team": "team"}, at_least=0.8)])
+    assert provider.stats.billed == 20

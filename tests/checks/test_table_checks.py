@@ -150,3 +150,8 @@ def test_a_large_table_does_not_hide_a_night_of_failures(pipeline, provider):
         modes.append(run.check["mode"])
     assert modes == ["partial", "partial", "hold"]
     assert "2 of the 3 rows since the last publish failed" in run.check["reason"]
+
+
+def test_accepting_the_commit_check_names_the_way_on(notebook):
+    with pytest.raises(BatchError, match="raise the limits of its CommitPolicy"):
+        notebook.run(tickets(3), {"accept_checks": ["commit"]})

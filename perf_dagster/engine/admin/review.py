@@ -27,7 +27,8 @@ from perf_dagster.store.plans import Plans
 MAX_CELL_CHARS = 32_767  # a spreadsheet cuts a longer cell short
 MAX_COLUMN_WIDTH = 60
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # which a workbook cannot hold
+# What a workbook's XML would lose or misread: control characters, and the start of its own escape.
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f]|_(?=x[0-9A-Fa-f]{4})")
 
 
 class Review:
@@ -90,7 +91,9 @@ def _draw(inputs: pa.Table, rows: int, seed: int) -> pa.Table:
     """Rows with no input, or with one that no cell can hold, could not be read back as labelled rows."""
     texts = ([text or "" for text in row.values()] for row in inputs.drop_columns(POSITION.name).to_pylist())
     usable = [
-        n for n, row in enumerate(texts) if any(map(str.strip, row)) and max(map(len, row)) <= MAX_CELL_CHARS
+        n
+        for n, row in enumerate(texts)
+        if any(map(str.strip, row)) and max(len(_escaped(text)) for text in row) <= MAX_CELL_CHARS
     ]
     if not usable:
         raise BatchError("The plan has no row whose inputs a sheet can hold.")
@@ -114,6 +117,10 @@ def _cell(value: Any) -> str:
     return encode_json(value).decode() if isinstance(value, list | dict) else spell(value)
 
 
+def _escaped(text: str) -> str:
+    return _NEEDS_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+
+
 def _write_workbook(table: pa.Table, choices: Mapping[str, list[str]], path: Location) -> None:
     """Every cell is text, so that a spreadsheet neither runs it nor rewrites it as a number or a date."""
     try:
@@ -132,7 +139,7 @@ def _write_workbook(table: pa.Table, choices: Mapping[str, list[str]], path: Loc
 
     def fill(target: Any, column: int, texts: list[str]) -> None:
         for row, text in enumerate(texts, 1):
-            cell = target.cell(row, column, _CONTROL_CHARACTERS.sub(" ", text) if text else None)
+            cell = target.cell(row, column, _escaped(text) or None)
             cell.data_type, cell.number_format = "s", "@"
             cell.alignment = Alignment(wrap_text=True, vertical="top")
 

@@ -42,9 +42,11 @@ class CheckSuite:
         """The plans of the checks that ask rows of their own."""
         names = [check.name for check in self._checks]
         if unknown := [str(name) for name in options.accept_checks if name not in names]:
-            raise BatchError(
-                f"accept_checks names {listed(unknown)}. The checks are {listed(names) or 'none'}."
+            known = f"The checks are {listed(names)}." if names else "The batch has no `checks`."
+            commit = " To publish with failed rows, raise the limits of its CommitPolicy." * (
+                "commit" in unknown
             )
+            raise BatchError(f"accept_checks names {listed(unknown)}. {known}{commit}")
         if options.accept_checks:
             accepted = {*self._accepted(report.plan), *options.accept_checks}
             self._job.plans.state.set(_ACCEPTED, {report.plan.digest: sorted(accepted)})

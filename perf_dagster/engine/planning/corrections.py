@@ -70,7 +70,8 @@ class PlannedCorrections:
         self._sheet.refuse(
             [(self._by_key[key].number, f"the source has no row with the key {key}") for key in unknown],
             "Put these keys right, or remove their rows. A spreadsheet drops a number's leading zeros, and "
-            "rounds a long one, unless its column is text.",
+            "rounds a long one, unless its column is text. If this is a sample of the source, run it "
+            "without `corrections`.",
         )
         state.set(_MATCHED, sorted(hashes.values()))
 
