@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.checks.check import LoadTable
 from perf_dagster.engine.checks.suite import CheckSuite, with_checks
 from perf_dagster.engine.definition import BatchDefinition, ProviderSettings
@@ -30,21 +29,17 @@ from perf_dagster.engine.planning.planner import Planner, PlanReport
 from perf_dagster.engine.planning.rebuy import check_rebuy
 from perf_dagster.engine.published import LAST_PERIOD, PUBLISHED_AT, ROW_COUNT, PublishedRows
 from perf_dagster.engine.rounds import Rounds
-from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
+from perf_dagster.engine.sending.step import Progress
 from perf_dagster.engine.sink import Event, Sink
 from perf_dagster.engine.upserts import UpsertRecord
 from perf_dagster.policy import plan_shards, summarize_run
 from perf_dagster.results.tables import Schemas, table_schemas
 from perf_dagster.store import Store
-from perf_dagster.store.plan_contents import PlanContents
 from perf_dagster.store.plans import ASIDE, TEMPORARY, Plan
 from perf_dagster.store.submissions import Instruction
 
-PROGRESS_EVERY_S = 0.2
-STOPPING = f"Stopping. Calls in flight have up to {DRAIN_S:.0f} s to finish and be stored."
-ACCEPTED_SHRINK = (
-    "accept_shrink"  # in the partition's state: the digest of the plan that may shrink the table
-)
+# In the partition's state: the digest of the plan that may shrink the table.
+ACCEPTED_SHRINK = "accept_shrink"
 
 
 class Job:
@@ -138,10 +133,8 @@ class Job:
     def judge(self, sink: Sink[Event] | None = None) -> Iterator[Judgement]:
         """Read every row's outcome, and decide. The verdict is recorded if the block ends well."""
         definition, plan = self.definition, self.own_plan()
-        contents, published = (
-            self.plans.contents(plan),
-            PublishedRows(self.plans, self.plans.published(), sink),
-        )
+        contents = self.plans.contents(plan)
+        published = PublishedRows(self.plans, self.plans.published(), sink)
         contents.copy_to_duplicates()
         source = SourceColumns(contents, plan.summary.key_columns)
         constants = self.partition.constants(definition.partition_column)
@@ -215,46 +208,18 @@ class Job:
             )
         return plan
 
-    def run_step(
-        self,
-        on_progress: Callable[[Progress], None],
-        bound: BoundDefinition,
-        requests: PlanContents,
-        buckets: Collection[int],
-    ) -> Step:
-        """Send these requests, as part of this job. The step has ended, and may have an error."""
-        # The first model's good replies must not hide that the second gives none.
-        trial_after = self.ledger.job_total() if bound is self.bound.second else None
-        period = self.partition.key
-        step = Step(
-            bound, self.stored, requests, job=self.id, period=period, buckets=buckets, trial_after=trial_after
-        )
-        _run_to_end(step, on_progress)
-        return step
-
     def _buy(self, rounds: Rounds, ours: Collection[int], buckets: Collection[int]) -> None:
+        """Every row of our buckets from the model, then any that `escalate` picks from the second."""
         step = rounds.run(self.bound, rounds.contents, ours)
-        if self.bound.second is None:
+        if step.error is None:
+            # With dedupe, a row may get its first answer from another worker, after its own has ended.
+            escalate_buckets(rounds, buckets if self.definition.dedupe else ours)
+        if step.error is None or self.bound.second is None:
             self.finished_buckets = step.finished_buckets()
         if step.error is not None:
             raise step.error
-        # With dedupe, a row may get its first answer from another worker, after its own has ended.
-        escalate_buckets(rounds, buckets if self.definition.dedupe else ours)
-        self.finished_buckets = step.finished_buckets()
 
     def _schemas(self, carried: pa.Schema) -> Schemas:
         constants = self.partition.constants(self.definition.partition_column)
         last = [pa.field(name, value.type) for name, value in constants.items()]
         return table_schemas(carried, self.definition.rows.key_columns, self.reader.answer_schema, last)
-
-
-def _run_to_end(step: Step, on_progress: Callable[[Progress], None]) -> None:
-    step.start()
-    has_ended, stopping = False, ""
-    while not has_ended:
-        try:
-            has_ended = step.wait(PROGRESS_EVERY_S)
-            on_progress(replace(step.progress(), activity=stopping) if stopping else step.progress())
-        except BaseException as interrupt:
-            step.interrupt(interrupt)
-            stopping = STOPPING

@@ -12,13 +12,15 @@ from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.duplicates import Duplicates
 from perf_dagster.engine.planning.requests import request_parts
 from perf_dagster.engine.planning.resume import Resumption
-from perf_dagster.engine.sending.step import Progress, Step
+from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
 if TYPE_CHECKING:
     from perf_dagster.engine.job import Job
 
 PARTS_AT_A_TIME = 16
+PROGRESS_EVERY_S = 0.2
+STOPPING = f"Stopping. Calls in flight have up to {DRAIN_S:.0f} s to finish and be stored."
 
 
 class Rounds:
@@ -35,10 +37,19 @@ class Rounds:
     def run(
         self, bound: BoundDefinition, requests: PlanContents, buckets: Collection[int], activity: str = ""
     ) -> Step:
+        """Send these requests. The step has then ended, and may have an error."""
+
         def report(progress: Progress) -> None:
             self._on_progress(replace(_sum(self._so_far, progress), activity=progress.activity or activity))
 
-        step = self.job.run_step(report, bound, requests, buckets)
+        job = self.job
+        # The first model's good replies must not hide that the second gives none.
+        trial_after = job.ledger.job_total() if bound is job.bound.second else None
+        period = job.partition.key
+        step = Step(
+            bound, self.stored, requests, job=job.id, period=period, buckets=buckets, trial_after=trial_after
+        )
+        _run_to_end(step, report)
         self._so_far = _sum(self._so_far, step.progress())
         return step
 
@@ -98,6 +109,18 @@ class Rounds:
 
 def in_buckets(rows: pa.Table, buckets: Collection[int]) -> pa.Table:
     return rows.filter(pc.is_in(rows["bucket"], pa.array(buckets, rows["bucket"].type)))
+
+
+def _run_to_end(step: Step, on_progress: Callable[[Progress], None]) -> None:
+    step.start()
+    has_ended, stopping = False, ""
+    while not has_ended:
+        try:
+            has_ended = step.wait(PROGRESS_EVERY_S)
+            on_progress(replace(step.progress(), activity=stopping) if stopping else step.progress())
+        except BaseException as interrupt:
+            step.interrupt(interrupt)
+            stopping = STOPPING
 
 
 def _sum(earlier: Progress, now: Progress) -> Progress:

@@ -5,6 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from perf_dagster.cli import main
+from tests.support import jobs
+
+pipeline = jobs.pipeline
 
 
 @pytest.fixture

@@ -77,6 +77,7 @@ def test_repeating_catches_up_and_never_undoes_the_copys_own_work(cli, pipeline,
     assert run(target, 27) == 0
 
 
+@pytest.mark.through_dagster
 def test_a_store_at_which_the_plan_has_stopped_counts_as_empty(cli, pipeline, second):
     source = pipeline.store_url
     pipeline.run()

@@ -17,6 +17,7 @@ def export(cli, tmp_path):
     return rows
 
 
+@pytest.mark.through_dagster
 def test_the_user_chooses_and_nothing_of_either_is_pruned(cli, export, pipeline, elsewhere, tmp_path):
     with elsewhere("production"):
         production = pipeline.run().plan["deployment"]
@@ -34,6 +35,7 @@ def test_the_user_chooses_and_nothing_of_either_is_pruned(cli, export, pipeline,
     assert "Nothing to prune" in cli("prune", "triage", "--older-than", "0", "--yes")
 
 
+@pytest.mark.through_dagster
 def test_a_run_in_a_notebook_is_never_taken_for_the_pipeline(export, pipeline, provider):
     pipeline.definitions()
     llm, store = OpenAIProvider(base_url=provider.base_url), BatchResource(store_url=pipeline.store_url)

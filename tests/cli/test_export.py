@@ -49,6 +49,7 @@ class Rich(BaseModel):
     either: int | str
 
 
+@pytest.mark.through_dagster
 def test_parquet_equals_the_published_table(cli, pipeline, provider, store_url, tmp_path):
     reply = {"label": "A", "due": "2027-01-02", "parts": [{"mood": "CALM"}], "tags": ["y", "x"], "either": 7}
     provider.configure(respond=lambda call: f"```json\n{json.dumps(reply)}\n```")
@@ -60,6 +61,7 @@ def test_parquet_equals_the_published_table(cli, pipeline, provider, store_url, 
     assert pq.read_table(tmp_path / "out.parquet").equals(pq.read_table(tmp_path / "published.parquet"))
 
 
+@pytest.mark.through_dagster
 def test_failed_rows_are_left_out_of_a_source_of_several_chunks(export, pipeline, provider, tmp_path):
     class Even(BaseModel):
         number: int
@@ -184,6 +186,7 @@ def test_kept_values_and_embeddings_are_plain_json(export, pipeline):
     assert rows[1]["embedding"] == pytest.approx(list(pipeline.table["embedding"][1]))
 
 
+@pytest.mark.through_dagster
 def test_each_time_partition_is_its_own_table_and_keeps_its_answers(cli, export, pipeline, tmp_path):
     for day, start in (("2026-01-01", 0), ("2026-01-02", 10)):
         pipeline.source = tickets(3, start)

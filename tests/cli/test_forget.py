@@ -139,6 +139,7 @@ class Note(BaseModel):
     note: str
 
 
+@pytest.mark.through_dagster
 def test_escalated_labelled_and_corrected_rows_go_too(cli, pipeline, provider):
     provider.configure(respond=lambda call: {"team": "a", "note": call.prompt})
     pipeline.options |= {
@@ -175,6 +176,7 @@ def test_a_duplicate_and_its_source_are_rows_of_their_own(cli, pipeline, key):
     assert pipeline.run("gate", dedupe=True).check["ok"] == 1
 
 
+@pytest.mark.through_dagster
 @pytest.mark.parametrize(("still_in_source", "pack"), [(False, None), (True, None), (False, 4)])
 def test_a_reply_from_a_provider_batch_that_is_out_is_billed_and_dropped(
     cli, pipeline, provider, still_in_source, pack
@@ -251,6 +253,7 @@ def test_it_says_so_if_a_reader_keeps_old_pages_alive(cli, pipeline, monkeypatch
     assert traces(pipeline.store_url) == set()
 
 
+@pytest.mark.through_dagster
 def test_the_recipe_for_erasing_a_customer(cli, pipeline, provider, tmp_path, monkeypatch):
     recipe = (Path(__file__).parents[2] / "docs/cli.md").read_text().partition("### Erasing a customer")[2]
     [code, *_], [command, *_] = (

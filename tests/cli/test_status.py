@@ -92,6 +92,7 @@ class Team(BaseModel):
     team: Literal["billing", "bug"]
 
 
+@pytest.mark.through_dagster
 def test_distilled_and_corrected_rows_count_as_answered(cli, pipeline, provider):
     provider.configure(respond=lambda call: {"team": "bug" if "crash" in call.prompt else "billing"})
     pipeline.source = tickets(1500).assign(text=lambda rows: ["crash ", "refund "] * 750 + rows["text"])

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.jobs import pipeline  # noqa: F401
+
 
 @pytest.fixture
 def bill(provider):

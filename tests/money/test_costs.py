@@ -13,6 +13,7 @@ def of_buckets(run):
     return [bucket["cost_usd"] for bucket in run.buckets.values()]
 
 
+@pytest.mark.through_dagster
 @pytest.mark.parametrize("anthropic", [False, True])
 def test_rows_buckets_and_job_add_up_to_the_bill(pipeline, provider, bill, anthropic):
     pipeline.anthropic = anthropic
@@ -34,6 +35,7 @@ def test_a_later_job_costs_only_what_it_buys(pipeline, bill):
     assert run.check["total_cost_usd"] == pytest.approx(bill())
 
 
+@pytest.mark.through_dagster
 def test_unusable_replies_are_paid_for_too(pipeline, provider, bill):
     provider.configure(respond=lambda call: "no" if number_of(call) + call.attempt <= 2 else None)
     run = pipeline.run(output=Label)
@@ -42,6 +44,7 @@ def test_unusable_replies_are_paid_for_too(pipeline, provider, bill):
     assert totals == pytest.approx([bill()] * 3)
 
 
+@pytest.mark.through_dagster
 def test_an_unknown_price_is_null_until_it_is_given(pipeline, bill):
     del pipeline.llm["prices"]
     run = pipeline.run()

@@ -6,6 +6,8 @@ from perf_dagster.testing import Error
 from tests.batch_api.steering import leave_out
 from tests.support.pipeline import number_of
 
+pytestmark = pytest.mark.through_dagster
+
 
 class Label(BaseModel):
     label: str

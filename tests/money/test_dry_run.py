@@ -11,6 +11,7 @@ def figures(run, *names):
     return [run.plan.get(name) for name in names]
 
 
+@pytest.mark.through_dagster
 def test_the_plan_sends_nothing_and_says_why_rows_are_to_be_sent(pipeline, provider):
     provider.configure(
         respond=lambda call: Error(400, "prompt is too long") if number_of(call) == 0 else None
@@ -28,6 +29,7 @@ def test_the_plan_sends_nothing_and_says_why_rows_are_to_be_sent(pipeline, provi
     assert run.sent == other.sent == 0
 
 
+@pytest.mark.through_dagster
 def test_a_sample_of_buckets_puts_the_estimate_within_15_percent(pipeline, provider, bill):
     chance = random.Random(0)
     texts = ["word " * int(chance.lognormvariate(3, 0.8)) + str(n) for n in range(3000)]
@@ -46,6 +48,7 @@ def test_a_sample_of_buckets_puts_the_estimate_within_15_percent(pipeline, provi
     assert estimate == pytest.approx(bill() - sample, rel=0.15)
 
 
+@pytest.mark.through_dagster
 def test_the_estimate_is_halved_for_the_batch_api_and_zero_with_nothing_to_send(pipeline):
     live, batched = (
         pipeline.run("plan", delivery=way).plan["estimated_cost_usd"] for way in ("live", "batch_api")

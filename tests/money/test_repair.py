@@ -22,6 +22,7 @@ def renewed(pipeline):
     return list(pipeline.table["id"][pipeline.table["answer"] != "1"])
 
 
+@pytest.mark.through_dagster
 @pytest.mark.parametrize("delivery", ["live", "batch_api"])
 def test_redo_buys_the_named_rows_once(answered, delivery):
     run = answered.run(config={"redo": [3, "7", 9.0]}, delivery=delivery)
@@ -43,6 +44,7 @@ def test_redo_of_an_unknown_key_sends_nothing(answered):
     assert run.sent == 0
 
 
+@pytest.mark.through_dagster
 def test_a_dry_run_with_redo_loses_nothing(answered):
     assert answered.run("plan", config={"redo": [3]}).plan["to_send"] == 1
     run = answered.run()
@@ -57,6 +59,7 @@ def test_a_redo_that_fails_holds_and_keeps_the_old_answer(answered, provider):
     assert (run.sent, run.check["ok"], renewed(answered)) == (0, 20, [])
 
 
+@pytest.mark.through_dagster
 def test_quarantined_rows_are_bought_again_only_when_asked(pipeline, provider):
     provider.configure(respond=lambda call: Answer("No.", finish="refusal") if number_of(call) < 2 else None)
     assert "retry_quarantined" in pipeline.run().check["reason"]
@@ -66,6 +69,7 @@ def test_quarantined_rows_are_bought_again_only_when_asked(pipeline, provider):
     assert (run.plan["retry_quarantined"], run.billed, run.check["mode"]) == (2, 2, "all")
 
 
+@pytest.mark.through_dagster
 def test_a_raised_output_cap_sends_only_the_rows_that_were_cut_off(pipeline, provider):
     provider.configure(respond=lambda call: "word " * (30 if number_of(call) < 3 else 1))
     assert "Raise max_output_tokens" in pipeline.run(max_output_tokens=20).check["reason"]

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import dagster as dg
 
-from perf_dagster.engine.job import STOPPING
+from perf_dagster.engine.rounds import STOPPING
 from perf_dagster.engine.sending.step import Progress
 from perf_dagster.results.amounts import dollars
 

@@ -14,6 +14,7 @@ from perf_dagster.engine.definition import short_hash
 from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, sample_size
 from perf_dagster.engine.packing.fingerprints import counterpart, sample_fingerprint
 from perf_dagster.engine.planning.scan import id_bytes
+from perf_dagster.engine.rounds import Rounds
 from perf_dagster.engine.sending.step import Progress
 from perf_dagster.engine.spill import runs_of
 from perf_dagster.records import Problem
@@ -127,7 +128,7 @@ def _ask(
         draft.add(PartKind.REQUESTS, [(range(shard, shard + 1), part) for shard, part in by_shard])
         if digests := pc.unique(pc.list_flatten(rows["files"])).to_pylist():
             draft.add_files(plan.files(digests))
-        if error := job.run_step(on_progress, bound, draft, range(job.definition.buckets)).error:
+        if error := Rounds(job, draft, on_progress).run(bound, draft, range(job.definition.buckets)).error:
             raise error
 
 
