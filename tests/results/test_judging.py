@@ -21,7 +21,7 @@ from pydantic import (
 from perf_dagster.records import BatchError, Finish, Problem, Reply
 from perf_dagster.results.outputs import ModelOutput, TextOutput
 from perf_dagster.results.overview import Overview
-from perf_dagster.results.tables import result_columns
+from perf_dagster.results.tables import POSITION, table_schemas
 
 
 class Label(BaseModel):
@@ -278,8 +278,9 @@ def test_only_a_complete_reply_is_read(content, finish, cause, words):
     [(["id"], ["Answer"], "result.*'Answer', 'answer'"), (["cause"], [], "failures.*'cause'")],
 )
 def test_column_names_may_not_clash(keys, kept, clash):
+    carried = pa.schema(dict.fromkeys([*keys, *kept], pa.string()))
     with pytest.raises(BatchError, match=clash):
-        result_columns(keys, [*keys, *kept], TextOutput(), None)
+        table_schemas(carried, keys, pa.schema([POSITION, *TextOutput().fields]), [])
 
 
 def test_distributions_list_labels_and_scores_but_no_free_text():
