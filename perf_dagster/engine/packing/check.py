@@ -11,6 +11,7 @@ from msgspec import convert, to_builtins
 from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.checks.check import CheckResult, EarlyCheck
 from perf_dagster.engine.definition import short_hash
+from perf_dagster.engine.distilling.labels import standing_of
 from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, sample_size
 from perf_dagster.engine.packing.fingerprints import counterpart, sample_fingerprint
 from perf_dagster.engine.planning.scan import id_bytes
@@ -18,7 +19,7 @@ from perf_dagster.engine.rounds import Rounds
 from perf_dagster.engine.sending.step import Progress
 from perf_dagster.engine.spill import runs_of
 from perf_dagster.records import Problem
-from perf_dagster.store.answers import ROW_BYTES
+from perf_dagster.store.answers import ROW_BYTES, Answers, label_id
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.state import State
 from perf_dagster.wire.formats import PACKED_ROW
@@ -47,8 +48,11 @@ class PackAgreement(EarlyCheck):
         found = self._found(job)
         if found is not None and found.shortfall(self._at_least):
             return
-        contents = job.plans.contents(job.own_plan())
-        rows = self._choose(job.bound, contents)
+        contents = job.plans.contents(plan := job.own_plan())
+        relabels = bool(
+            job.definition.distill and not standing_of(plan, job.bound, job.stored, contents).holds
+        )
+        rows = self._choose(job, contents, relabels=relabels)
         # A much larger job than the one that was sampled deserves a larger sample.
         if rows is None or (found is not None and len(rows) < 2 * found.sampled):
             return
@@ -79,7 +83,10 @@ class PackAgreement(EarlyCheck):
     def evaluate(self, job: "Job") -> CheckResult:
         found = self._found(job)
         if found is None:
-            return CheckResult(passed=True, reason="No sample has been drawn: too few rows have been packed.")
+            reason = (
+                "No sample has been drawn for this definition and pack size: too few rows were left to pack."
+            )
+            return CheckResult(passed=True, reason=reason)
         metadata = {"agreement": found.share, "at_least": float(self._at_least), **to_builtins(found)}
         if shortfall := found.shortfall(self._at_least):
             way_out = f"Use a smaller pack than {self._size}, another model or a lower pack_agreement."
@@ -93,16 +100,22 @@ class PackAgreement(EarlyCheck):
         stored = _state(job).get(self._state_name(job))
         return None if stored is None else convert(stored, Agreement)
 
-    def _choose(self, bound: BoundDefinition, contents: PlanContents) -> pa.Table | None:
-        """The first rows that are to be packed. They come in order of their keys' hashes, so at random."""
-        parts = sorted(contents.parts(PartKind.REQUESTS), key=lambda part: part.first_shard)
+    def _choose(self, job: "Job", contents: PlanContents, *, relabels: bool) -> pa.Table | None:
+        """The first rows that are to be packed. They come in order of their keys' hashes, so at random.
+
+        A job that `relabels` its distilled rows may buy any of them, though its plan has no such requests.
+        """
+        bound, kind = job.bound, PartKind.PROMPTS if relabels else PartKind.REQUESTS
+        parts = sorted(contents.parts(kind), key=lambda part: part.first_shard)
         tables: list[pa.Table] = []
         count = 0
         while parts and count < MAX_SAMPLE_ROWS:
             for table in contents.read([parts.pop(0)]):
+                if relabels:
+                    table = _labelled_or_unanswered(job.stored.answers, table)
                 rows = zip(table["id"].to_pylist(), table["prompt"].to_pylist(), strict=True)
                 packed = [id[ROW_BYTES:] == counterpart(bound.fingerprint(prompt)) for id, prompt in rows]
-                tables.append(table.filter(packed))
+                tables.append(table.filter(pa.array(packed, pa.bool_())))
                 count += sum(packed)
         size = self._packable(min(count, sample_size(count + sum(part.row_count for part in parts))))
         return pa.concat_tables(tables).slice(0, size) if size else None
@@ -110,6 +123,13 @@ class PackAgreement(EarlyCheck):
     def _packable(self, rows: int) -> int:
         """Without a last row that would have no pack."""
         return rows - (rows % self._size == 1)
+
+
+def _labelled_or_unanswered(answers: Answers, rows: pa.Table) -> pa.Table:
+    """A labelled row stays once it is bought, so that every worker draws the same sample."""
+    ids: list[bytes] = rows["id"].to_pylist()
+    answered, labels = answers.existing(ids), answers.existing(list(map(label_id, ids)))
+    return rows.filter([id not in answered or label_id(id) in labels for id in ids])
 
 
 def _state(job: "Job") -> State:
