@@ -59,6 +59,8 @@ class Distiller:
 
     def run(self, buckets: Collection[int]) -> None:
         """Give each row of these buckets an outcome or a label."""
+        if not self._plan.rows:
+            return
         with self._alone() as lease:
             before = standing_of(self._plan, self._bound, self._stored, self._rounds.contents)
             if not before.holds:
