@@ -34,6 +34,11 @@ def set_upper_bounds(call: Call, prompts: Sequence[bytes], builder: RequestBuild
 
 
 def cap_reached(cap_usd: float, needed_usd: float) -> str:
+    if needed_usd > cap_usd:
+        return (
+            f"Stopped at max_cost_usd={cap_usd:g}: the next request could cost {dollars(needed_usd)}, "
+            "which is more than the whole cap. To go on, raise the cap, or lower max_output_tokens or pack."
+        )
     return (
         f"Stopped at max_cost_usd={cap_usd:g}: what is left of it does not cover the next request, "
         f"which could cost {dollars(needed_usd)}. Run again to spend as much again, or raise the cap."

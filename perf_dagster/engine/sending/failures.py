@@ -104,8 +104,9 @@ class FailedCalls:
             self._status.stop(f"Stopped ({fatal.cause}): {fatal.message} {_NO_ROW_BLAMED}")
         elif faults:
             self._status.stop(
-                f"The provider refused {len(faults)} requests in a row, and accepted none after them: "
-                f"{faults[-1].message} Check the model, params and output. {_NO_ROW_BLAMED}"
+                f"The provider refused {len(faults)} requests in a row for {client.route.model!r}, and "
+                f"accepted none after them: {faults[-1].message} Check the model, params and output. "
+                f"{_NO_ROW_BLAMED}"
             )
         self.follow_decisions(client)
 
