@@ -23,6 +23,7 @@ class StreamError(Exception):
 class ColumnInfo(NamedTuple):
     type: str  # as the database's own catalog spells it
     has_default: bool
+    is_nullable: bool
 
 
 class Staged(NamedTuple):

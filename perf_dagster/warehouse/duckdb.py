@@ -55,7 +55,7 @@ class DuckDbConnection(Connection):
 
     def columns(self, schema: str, table: str) -> dict[str, ColumnInfo]:
         found = self.rows(
-            "SELECT column_name, data_type, column_default IS NOT NULL FROM duckdb_columns() "
+            "SELECT column_name, data_type, column_default IS NOT NULL, is_nullable FROM duckdb_columns() "
             "WHERE database_name = current_database() AND lower(schema_name) = lower($1) "
             "AND lower(table_name) = lower($2) ORDER BY column_index",
             schema,

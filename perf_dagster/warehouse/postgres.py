@@ -63,8 +63,8 @@ class PostgresConnection(Connection):
 
     def columns(self, schema: str, table: str) -> dict[str, ColumnInfo]:
         found = self.rows(
-            "SELECT attname::text, format_type(atttypid, atttypmod), atthasdef OR attidentity <> '' "
-            f"FROM pg_attribute WHERE attrelid = {_TABLE} AND attnum > 0 AND NOT attisdropped "
+            "SELECT attname::text, format_type(atttypid, atttypmod), atthasdef OR attidentity <> '', "
+            f"NOT attnotnull FROM pg_attribute WHERE attrelid = {_TABLE} AND attnum > 0 AND NOT attisdropped "
             "ORDER BY attnum",
             schema,
             table,

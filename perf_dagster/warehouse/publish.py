@@ -95,10 +95,12 @@ class Publish:
                 "them as it is now defined. Name another table, or drop this one. Nothing was changed."
             )
         conflicts = []
-        for column, (type, has_default) in table.existing.items():
+        for column, (type, has_default, is_nullable) in table.existing.items():
             if column not in staged.types:
                 if not has_default and (replaces or column in write.published_columns):
                     conflicts.append(f"{column!r} is not in the result, so its values would be lost or stale")
+                elif not has_default and not is_nullable:
+                    conflicts.append(f"{column!r} is NOT NULL, and a new row would have no value for it")
             elif column not in staged.blank and not holds(type, staged.types[column]):
                 if holds(type, "text") and not table.has_values(column):  # it was made while blank
                     table.retype(column, staged.types[column])

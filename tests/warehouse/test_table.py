@@ -41,6 +41,12 @@ def test_replace_leaves_only_the_new_rows(warehouse):
     assert contents(warehouse) == ([(2, "b"), (3, "b")], [])
 
 
+def test_a_column_that_no_new_row_could_fill_stops_the_rehearsal(warehouse):
+    warehouse("create table t (id bigint, owner text not null, note text not null default '')")
+    with pytest.raises(BatchError, match=r"result: 'owner' is NOT NULL[^;]*Alter"):
+        SqlTable(warehouse.url, "t").check(good([]).schema, bad().schema, UPSERT)
+
+
 def test_an_upsert_moves_rows_between_the_table_and_its_failures(warehouse):
     publish(warehouse, good([1, 2, 3]), bad([4, 5]), UPSERT)
     publish(warehouse, good([2, 4, 6], "b"), bad([3]), UPSERT)
