@@ -90,7 +90,14 @@ def _out_of_reach(gone: forgetting.Forgotten, beyond_scrubbing: str) -> Iterator
     for out in gone.provider_batches:
         yield f"Provider batch {out.provider_id or out.token}. Its replies to the rows are dropped."
     yield "The source. Delete the rows there, or the next plan buys them again."
-    yield "The published tables, until the next publish, and files that you exported."
+    if gone.is_upserted:
+        yield (
+            "The warehouse's tables, which keep the rows after an upsert. Delete them there, or run the "
+            "whole source with full_refresh: true."
+        )
+    else:
+        yield "The published tables, until the next publish."
+    yield "Files that you exported."
     yield "Dagster's event log, which has previews of rows unless the batch has previews=False."
     yield "Whatever the provider keeps."
     yield beyond_scrubbing

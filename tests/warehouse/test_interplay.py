@@ -133,6 +133,17 @@ def test_forget_erases_the_key_of_a_row_that_is_waiting_to_be_read_again(nights)
         assert (job.plans.upserted.failed_keys(), job.plans.upserted.count()) == ([], 1)
 
 
+def test_forget_says_what_takes_a_row_out_of_an_upserted_table(nights):
+    nights.write([0, 1, 2], on=0)
+    nights.publish()
+    nights.warehouse("delete from tickets where id = 1")
+    said = cli(nights, "forget", "triage", "--key", "1").output
+    assert "full_refresh: true" in said
+    assert "until the next publish" not in said
+    nights.publish({"full_refresh": True})
+    assert (sorted(nights.table), nights.billed) == ([0, 2], 0)
+
+
 def test_a_copied_store_goes_on_from_its_cursor(nights, tmp_path):
     nights.write([0, 1], on=0)
     nights.write([2], on=1)

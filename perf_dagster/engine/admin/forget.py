@@ -25,6 +25,7 @@ class Forgotten:
     requests: int  # whose answers or failures were deleted
     plans: int
     has_made_keys: bool
+    is_upserted: bool  # then an ordinary publish leaves the rows in the table
     provider_batches: list[Submission]  # those that are out with the rows
     batches_with_same_key: list[str]
     batches_with_same_request: list[str]  # this one too, if it has the request under another key
@@ -64,6 +65,7 @@ def forget(batch: StoredBatch, typed_keys: Sequence[str]) -> Forgotten:
         requests=len(fingerprints),
         plans=rewritten,
         has_made_keys=(MADE_KEY,) in key_columns,
+        is_upserted=any(plan.summary.upsert for _, plan in everywhere),
         provider_batches=provider_batches,
         batches_with_same_key=erasure.batches_with_the_keys(),
         batches_with_same_request=sorted(same_request),
