@@ -15,6 +15,8 @@ from perf_dagster.results.tables import Schemas
 from perf_dagster.store.plans import Plans, Upsert
 from perf_dagster.warehouse import SqlTable, Write
 
+TABLE_ROWS = "table_rows"  # in the partition's state: the warehouse's own count when the cursor last moved
+
 
 class TableSink(Sink[Any]):
     def __init__(
@@ -29,6 +31,10 @@ class TableSink(Sink[Any]):
     def has_rows(self) -> bool:
         with self.table.published(self._partition) as table:
             return table.has_rows()
+
+    def has_lost_rows(self) -> bool:
+        """As after a restore from a backup or a delete by hand. A cursor would never bring them back."""
+        return self._count() < (self._plans.state.get(TABLE_ROWS) or 1)
 
     def label_counts(self, column: str) -> dict[Any, int]:
         with self.table.published(self._partition) as table:
@@ -51,14 +57,22 @@ class TableSink(Sink[Any]):
 
     def write(self, judgement: Judgement, fence: Callable[[], None]) -> Iterable[Any]:
         tables, upsert = judgement.tables, judgement.plan.summary.upsert
-        if upsert and upsert.from_cursor and not self.has_rows():
+        if upsert and upsert.from_cursor and self.has_lost_rows():
             raise UnusablePlanError(
-                f"The table {self.table.table} was emptied after the plan read only the new rows. "
-                "Materialize the plan again: it will read them all, and buy none twice."
+                f"The table {self.table.table} was emptied or lost rows after the plan read only the new "
+                "ones. Materialize the plan again: it will read them all, and buy none twice."
             )
         results = None if judgement.verdict.held else map(for_warehouse, tables.results())
         self.table.publish(results, map(for_warehouse, tables.failures()), self._write(upsert), fence)
+        if upsert and upsert.cursor and not judgement.verdict.held:
+            count = self._count()
+            fence()
+            self._plans.state.set(TABLE_ROWS, count)
         return ()
+
+    def _count(self) -> int:
+        with self.table.published(self._partition) as table:
+            return table.count()
 
     def _write(self, upsert: Upsert | None) -> Write:
         published = self._plans.published()

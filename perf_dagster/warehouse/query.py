@@ -19,6 +19,12 @@ from perf_dagster.warehouse.connection import CatalogType, Connection, quoted
 
 _PLACEHOLDER = re.compile(r"('?)\{(partition|partition_start|partition_end)\}\1")
 _TIME = re.compile(r"(timestamp|date)[^[]*", re.IGNORECASE)
+_TEXT = re.compile(r"text|varchar|character|uuid", re.IGNORECASE)
+_UNORDERED_TEXTS = {
+    r"-?\d+(\.\d+)?": "As text, '10' comes before '9'. Cast it to a number in the query.",
+    r"\d{1,2}[/.-]\w{1,3}[/.-]\d{2,4}\b.*": "Such dates do not sort as text. Make it a date in the query.",
+    r"\w{8}-\w{4}-[1-5]\w{3}-\w{4}-\w{12}": "Such a UUID does not grow. Use a time or a serial number.",
+}
 
 
 class Position(Struct, frozen=True):
@@ -93,7 +99,10 @@ class SqlQuery:
             last = after.value if after and after.query == digest else None
             source = _CursorQuery(connection, query, dict(columns), self.cursor, self.lookback)
             named = {source.key_column(name): texts for name, texts in (also or {}).items()}
-            position = Position(digest, source.highest(last) or last)
+            highest = source.highest(last)
+            if last is not None and highest is None and (highest := source.highest(None)) is not None:
+                last = None  # the source was rebuilt, or its highest value was a mistake that is now gone
+            position = Position(digest, highest or last)
             rows = connection.stream(query if last is None else source.since(last, named))
             yield Reading(rows, position, last is None)
 
@@ -148,6 +157,8 @@ class _CursorQuery:
         if self._is_time:  # one row dated in the future would hide every row until then
             query = query.where(self._cursor <= sa.func.now())
         highest: str | None = self._connection.value(self._sql(query))
+        if highest is not None and _TEXT.match(self._type):
+            self._check_order(highest)
         return highest
 
     def since(self, last: str, also: Mapping[str, Sequence[str]]) -> str:
@@ -162,6 +173,11 @@ class _CursorQuery:
         ]
         older = self._table.select().where(self._cursor < start, sa.tuple_(*keys).in_(sa.select(*values)))
         return self._sql(sa.union_all(older, recent))  # with OR, no index could serve either half
+
+    def _check_order(self, text: str) -> None:
+        for pattern, advice in _UNORDERED_TEXTS.items():
+            if re.fullmatch(pattern, text):
+                raise BatchError(f"The cursor {self._cursor.name!r} would skip new rows. {advice}")
 
     def _start(self, last: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
         if isinstance(self._lookback, timedelta):

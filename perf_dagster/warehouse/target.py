@@ -36,6 +36,12 @@ class Target:
         table = self.table
         return bool(self._connection.value(sa.select(self._within(table, sa.select(table)).exists())))
 
+    def count(self) -> int:
+        if not self.existing:
+            return 0
+        table = self.table
+        return int(self._connection.value(self._within(table, sa.select(sa.func.count()).select_from(table))))
+
     def has_values(self, column: str) -> bool:
         return bool(self._connection.value(sa.select(sa.exists().where(self.table.c[column].is_not(None)))))
 

@@ -41,7 +41,7 @@ def test_a_night_reads_and_buys_only_what_is_new(loaded):
 
 def test_a_quiet_night_succeeds_even_with_no_row_to_read(loaded):
     assert (loaded.publish().mode, loaded.billed) == ("all", 0)
-    loaded.warehouse("delete from tickets where id = 9")
+    loaded.warehouse("delete from tickets")
     verdict = loaded.publish()
     assert (verdict.mode, verdict.total, loaded.table) == ("all", 0, answers(range(10)))
 
@@ -112,10 +112,33 @@ def test_an_empty_destination_is_refilled_for_free(loaded, change):
     assert (loaded.table, loaded.billed) == (answers(range(10)), 0)
 
 
-def test_a_table_that_is_dropped_after_the_plan_is_not_left_with_one_night(loaded):
+def test_a_table_that_is_restored_from_a_backup_catches_up_for_free(loaded):
+    loaded.warehouse("create table backup as select * from triage")
+    for night in (2, 3):
+        loaded.write([night + 8], on=night)
+        loaded.publish()
+    loaded.warehouse("delete from triage; insert into triage select * from backup")
+    loaded.publish()
+    assert (loaded.table, loaded.billed) == (answers(range(12)), 0)
+
+
+def test_a_row_deleted_from_both_tables_has_the_source_read_whole_only_once(loaded):
+    loaded.warehouse("delete from triage where id = 2; delete from tickets where id = 2")
+    assert [loaded.publish().total for _ in range(2)] == [9, 1]
+
+
+def test_a_source_that_falls_behind_its_cursor_is_read_whole(loaded):
+    loaded.warehouse("delete from tickets where id = 9")
+    loaded.write([10], on=0.5)
+    loaded.publish()
+    assert (loaded.table, loaded.billed, loaded.publish().total) == (answers(range(11)), 1, 1)
+
+
+@pytest.mark.parametrize("change", ["drop table triage", "delete from triage where id = 2"])
+def test_a_table_that_loses_rows_after_the_plan_is_not_left_without_them(loaded, change):
     with loaded.job() as job:
         job.plan(loaded.source, None, loaded.sink_of(job))
-        loaded.warehouse("drop table triage")
+        loaded.warehouse(change)
         with pytest.raises(BatchError, match="was emptied"):
             finish(job.publish(loaded.sink_of(job)))
     loaded.publish()

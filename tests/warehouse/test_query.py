@@ -89,11 +89,29 @@ def test_a_row_dated_in_the_future_hides_no_other(days):
 
 
 @pytest.mark.parametrize(("cursor", "lookback"), [("day", dt.timedelta(days=1)), ("id", 1)])
-def test_lookback_starts_earlier_and_the_cursor_never_goes_back(days, cursor, lookback):
+def test_lookback_starts_earlier_and_does_not_move_the_cursor_back(days, cursor, lookback):
     query = SqlQuery(days.url, "select * from days", cursor=cursor, lookback=lookback)
     _, position = ids(query)
-    days("delete from days where id = 3")
-    assert ids(query, after=position) == ([2], position)
+    assert ids(query, after=position) == ([2, 3], position)
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        ("9", "Cast it to a number"),
+        ("12/31/2026 10:00", "Make it a date"),
+        ("31-Dec-26", "Make it a date"),
+        ("9b2f8c1e-5d4a-4c3b-8a7f-0e1d2c3b4a59", "does not grow"),
+    ],
+)
+def test_a_text_cursor_that_sorts_out_of_order_is_refused_on_the_first_night(days, value, advice):
+    with pytest.raises(BatchError, match=f"'seq' would skip new rows.*{advice}"):
+        read(SqlQuery(days.url, f"select id, '{value}'::text as seq from days", cursor="seq"))
+
+
+def test_an_iso_time_may_be_a_cursor_as_text(days):
+    query = SqlQuery(days.url, "select id, day::text as day from days", cursor="day")
+    assert ids(query, after=ids(query)[1])[0] == [3]
 
 
 def test_another_query_starts_from_the_beginning(days):

@@ -52,7 +52,7 @@ def open_increment(
         context = _context(job.bound, table, corrections)
         last = msgspec.convert(plans.state.get(CURSOR), Cursor | None)
         needs_every_row = options.full_refresh or options.refresh
-        if last and last.context == context and not needs_every_row and table.has_rows():
+        if last and last.context == context and not needs_every_row and not table.has_lost_rows():
             after = Position(last.query, last.value)
             named = [*plans.upserted.failed_keys(), *map(canonical_key, options.redo)]
     keys = _by_column(named, definition.rows.key_columns) if context else {}
