@@ -16,6 +16,7 @@ from perf_dagster.engine.bucket_names import bucket_name
 from perf_dagster.engine.declaring import check_options
 from perf_dagster.engine.definition import BatchDefinition
 from perf_dagster.inputs import Location, resolve_path, shown_path
+from perf_dagster.inputs.files import SUFFIXES
 from perf_dagster.records import BatchError
 from perf_dagster.results.destination import refuse_overwriting_source
 from perf_dagster.warehouse import SqlQuery, SqlTable
@@ -27,7 +28,6 @@ PLACEHOLDER = "{partition}"
 SENDS_AT_GATE_TAG = "perf_dagster/send_at_gate"
 # On each buckets asset, so that a schedule can tell which other batches fit in its job.
 BUCKETS_TAG, BUCKET_COUNT_TAG = "perf_dagster/buckets", "perf_dagster/bucket_count"
-_FILE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Source:
 
     @staticmethod
     def looks_like_a_file(text: str) -> bool:
-        return text.lower().endswith(_FILE_SUFFIXES)
+        return text.lower().endswith(SUFFIXES)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,6 +55,7 @@ def test_the_plan_stops_on_bad_input(pipeline, source, options, words):
         ({"params": {"at": object()}}, "JSON"),
         ({"output": dict}, "pydantic"),
         ({"source": "tickets.csv"}, "Path"),
+        ({"source": "tickets.xls"}, "Path"),
         ({"source": tickets(1)}, "DataFrame"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

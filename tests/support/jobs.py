@@ -10,9 +10,8 @@ from perf_dagster.engine.job import Job
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.sending import step
 from perf_dagster.engine.sending.control import Timing
-from perf_dagster.engine.sink import Sink
-from perf_dagster.results.tables import as_frame
 from perf_dagster.store import Store
+from tests.support.notebook import FrameSink, finish
 from tests.support.pipeline import Pipeline
 
 QUICK = Timing(tick_s=0.005, first_backoff_s=0.01, longest_backoff_s=0.1, listing_lag_s=0.2)
@@ -40,9 +39,7 @@ class JobRun:
         return self.verdict
 
 
-class JobPipeline(Pipeline, Sink):
-    table = failures = None
-
+class JobPipeline(FrameSink, Pipeline):
     def run(self, select=("plan", "buckets", "gate"), *, config=None, **options):
         _, resources = self.definitions(**options)
         definition = self.batch._definition
@@ -56,21 +53,12 @@ class JobPipeline(Pipeline, Sink):
                 if "buckets" in select:
                     job.send()
                 if "gate" in select:
-                    [run.verdict] = job.publish(self)
+                    run.verdict = finish(job.publish(self)).verdict.entries()
             except BatchError as error:
                 run.stopped_by = str(error)
         after = self.provider.stats
         run.sent, run.billed = after.requests - before.requests, after.billed - before.billed
         return run
-
-    def check(self, schemas):
-        pass
-
-    def write(self, judgement, fence):
-        self.failures = as_frame(judgement.tables.failures())
-        if not judgement.verdict.held:
-            self.table = as_frame(judgement.tables.results())
-        yield judgement.verdict.entries()
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ _READERS: dict[str, Callable[[SourceFile, ReadOptions], Table]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_excel),
 }
 
+SUFFIXES = (*_READERS, ".gz", ".bz2", ".zst")
+
 
 def open_files(source: Location, options: ReadOptions) -> list[Part]:
     files = matching_files(source)
