@@ -12,7 +12,7 @@ import pyarrow as pa
 from perf_dagster.results.vectors import take_rows
 from perf_dagster.store.plan_contents import unpack
 
-MEMORY_BYTES = 32 * 2**20
+MEMORY_BYTES = 24 * 2**20
 
 
 class Spill:
@@ -36,6 +36,7 @@ class Spill:
         if self._file is not None:
             self._file.close()
         self._pieces.clear()
+        pa.default_memory_pool().release_unused()  # or the next step would come on top of it
 
     def add(self, table: pa.Table, groups: npt.ArrayLike) -> None:
         if not len(table):

@@ -15,7 +15,7 @@ from perf_dagster.results.outcomes import Outcomes
 from perf_dagster.results.tables import FAILURE_SCHEMA, POSITION, beside
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
-RUN_BYTES = 24 * 2**20  # of our columns, in one piece of a table
+RUN_BYTES = 16 * 2**20  # of our columns, in one piece of a table
 
 
 class Partition(NamedTuple):

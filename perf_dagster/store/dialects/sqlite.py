@@ -38,7 +38,8 @@ class SQLite(Dialect):
         self._checked_at = 0.0
         url = url.set(drivername="sqlite", database=str(self._path))
         # A cached statement holds on to its last values, which may be megabytes of replies.
-        options = {"timeout": 2, "cached_statements": 8}
+        # Five are those of one write.
+        options = {"timeout": 2, "cached_statements": 5}
         self.engine = sa.create_engine(url, **ENGINE_OPTIONS, connect_args=options)
 
         @sa.event.listens_for(self.engine, "do_connect")
