@@ -47,14 +47,17 @@ class Spill:
             self._file = self._file or tempfile.TemporaryFile(prefix="perf-dagster-")  # noqa: SIM115
             self._distribute()
 
-    def group(self, number: int) -> list[pa.Table]:
+    def numbers(self) -> list[int]:
         self._distribute()
-        return [self._load(piece) for piece in self._pieces.get(number, [])]
+        return sorted(self._pieces)
+
+    def group(self, number: int) -> Iterator[pa.Table]:
+        self._distribute()
+        return map(self._load, self._pieces.get(number, []))
 
     def ranges(self, *, rows: int, size: int) -> Iterator[tuple[range, pa.Table]]:
         """Neighbouring groups together, until they reach so many rows or bytes."""
-        self._distribute()
-        numbers = sorted(self._pieces)
+        numbers = self.numbers()
         taken: list[int] = []
         for number in numbers:
             taken.append(number)

@@ -1,14 +1,19 @@
 """Replies are read, and tables written, in pieces that are bounded by bytes."""
 
 import pyarrow as pa
+import pytest
 
+from perf_dagster.engine import spill
 from perf_dagster.engine.judging import tables
 from perf_dagster.inputs import chunks
 from perf_dagster.results import outcomes
 from tests.support.pipeline import tickets
 
 
-def test_wide_replies_come_in_small_pieces_and_in_source_order(notebook, monkeypatch):
+@pytest.mark.parametrize("most_groups", [256, 4])
+def test_wide_replies_come_in_small_pieces_and_in_source_order(notebook, monkeypatch, most_groups):
+    monkeypatch.setattr(tables, "MOST_GROUPS", most_groups)
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 10_000)
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 70)
     monkeypatch.setattr(tables, "RUN_BYTES", 2_000)
     monkeypatch.setattr(outcomes, "FIRST_PIECE_ROWS", 5)

@@ -16,6 +16,8 @@ from perf_dagster.results.tables import FAILURE_SCHEMA, POSITION, beside
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
 RUN_BYTES = 16 * 2**20  # of our columns, in one piece of a table
+# A spill's index grows with its groups times its size, so more runs than this are regrouped in two steps.
+MOST_GROUPS = 256
 
 
 class Partition(NamedTuple):
@@ -88,20 +90,35 @@ class _SourceOrder:
         self._source = source
         self._schema = schema
         self._run_rows = 0
+        self._group_rows = 0  # 0 while each run is a group
 
     def add(self, rows: pa.Table) -> None:
         if not len(rows):
             return
-        # The first rows are a random sample, so they show how wide the others are.
-        self._run_rows = self._run_rows or RUN_BYTES * len(rows) // rows.nbytes + 1
-        positions = rows[POSITION.name]
-        in_chunk = np.asarray(positions) - np.take(self._source.starts, self._source.chunk_of(positions))
-        self.spill.add(rows, np.asarray(positions) - in_chunk % self._run_rows)
+        if not self._run_rows:  # the first rows are a random sample, so they show how wide the others are
+            self._run_rows = RUN_BYTES * len(rows) // rows.nbytes + 1
+            if (share := self._source.starts[-1] // MOST_GROUPS) > self._run_rows:
+                self._group_rows = share
+        self.spill.add(rows, self._run_starts(rows) // (self._group_rows or 1))
 
     def runs(self) -> Iterator[pa.Table]:
         if not self._run_rows:
             yield self._schema.empty_table()
-        yield from (rows for _, rows in self.spill.ranges(rows=1, size=1))
+        for number in self.spill.numbers():
+            pieces = self.spill.group(number)
+            yield from self._regrouped(pieces) if self._group_rows else [pa.concat_tables(pieces)]
+
+    def _regrouped(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        with Spill() as by_run:
+            for rows in pieces:
+                by_run.add(rows, self._run_starts(rows))
+            yield from (pa.concat_tables(by_run.group(number)) for number in by_run.numbers())
+
+    def _run_starts(self, rows: pa.Table) -> npt.NDArray[np.int64]:
+        """The first position of each row's run."""
+        positions = np.asarray(rows[POSITION.name], np.int64)
+        in_chunk = positions - np.take(self._source.starts, self._source.chunk_of(rows[POSITION.name]))
+        return np.asarray(positions - in_chunk % self._run_rows)
 
 
 class Tables:
