@@ -71,3 +71,21 @@ def test_a_stop_names_the_model_whose_requests_are_refused(teams, provider):
     provider.configure(respond=lambda call: Error(400) if call.model == "spare" else team_of(call))
     with pytest.raises(BatchError, match="in a row for 'spare'"):
         teams.run(escalate=ESCALATE)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"escalate": ESCALATE}, {"pack": 10, "pack_agreement": 0}],
+    ids=["plain", "escalate", "pack"],
+)
+def test_with_dedupe_no_row_is_distilled_whose_request_has_an_answer(teams, provider, options):
+    teams.options |= {"distill": Distill(), "dedupe": True, **options}
+    teams.source["text"] = [f"{TEAMS[id % 300 % 3]} {id % 300}" for id in range(400)]
+    table = teams.run().table
+    assert len(table) == 400
+    assert (table["_model"] == "distilled").any()
+    assert set(table.groupby(teams.source["text"])["_model"].nunique()) == {1}
+    asked = [(call.model, call.prompt) for call in provider.calls]
+    assert len(asked) == len(set(asked))
+    assert teams.run().table.equals(table)
+    assert teams.billed == 0

@@ -27,7 +27,7 @@ from perf_dagster.engine.distilling.labels import (
 )
 from perf_dagster.engine.distilling.option import Distill
 from perf_dagster.engine.distilling.procedure import FEWEST_ROWS, Distillation, Distilled
-from perf_dagster.engine.escalating.sending import escalate
+from perf_dagster.engine.escalating.sending import escalate, escalate_buckets
 from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.rounds import Rounds, in_buckets
 from perf_dagster.records import BatchError
@@ -80,15 +80,30 @@ class Distiller:
                 others = labelled + len(renewed) + len(answered) - len(known)
                 spent = before.most_disagreements if before.holds and is_whole_table(self._plan) else 0
                 self._distil(new, known, others, spent, lease)
+            if self._bound.definition.dedupe:
+                self._buy(self._labelled_duplicates(buckets))
+                escalate_buckets(self._rounds, buckets)  # a duplicate may get its answer outside any round
             state.set(name, None)
+
+    def _labelled_duplicates(self, buckets: Collection[int]) -> pa.Table:
+        """Labelled rows whose request the model has answered for another row. Their copies are free."""
+        answers = self._stored.answers
+        answered: set[bytes] = set()
+        for _, rows in self._rounds.contents.scan(PartKind.ROWS):
+            answered.update(id[ROW_BYTES:] for id in answers.existing(rows["id"].to_pylist()))
+        found = []
+        for _, rows in self._rounds.contents.scan(PartKind.ROWS):
+            rows = _without_corrections(
+                rows.filter([id[ROW_BYTES:] in answered for id in rows["id"].to_pylist()])
+            )
+            found.append(in_buckets(rows.take(pa.array(labels_of(answers, rows), pa.int64())), buckets))
+        return pa.concat_tables(found)
 
     def _sort_rows(self, buckets: Collection[int], start: int) -> tuple[pa.Table, pa.Table, pa.Table, int]:
         """Rows to be bought again, rows answered before the start, new rows, and how many have labels."""
         renewed, answered, new, labelled = [], [], [], 0
         for _, rows in self._rounds.contents.scan(PartKind.ROWS):
-            rows = rows.filter(rows["cause"].is_null())
-            # The audit is of what the model says, so it must not see corrections.
-            rows = rows.select([name for name in rows.column_names if name not in ("inputs", CORRECTION)])
+            rows = _without_corrections(rows.filter(rows["cause"].is_null()))
             stored = self._stored.answers.find(ids := rows["id"].to_pylist(), "origin")
             is_renewed = rows["revision"].to_numpy() > 0
             is_old = np.array([id in stored and stored[id].origin <= start for id in ids], bool)
@@ -199,3 +214,8 @@ class Distiller:
                 self._rounds.report("Waiting for another run, which is distilling this batch.")
                 time.sleep(POLL_S)
             yield lease
+
+
+def _without_corrections(rows: pa.Table) -> pa.Table:
+    """The audit is of what the model says, so it must not see corrections."""
+    return rows.select([name for name in rows.column_names if name not in ("inputs", CORRECTION)])
