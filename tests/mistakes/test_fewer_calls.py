@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from perf_dagster import BatchError, CommitPolicy, Distill, Escalate
-from perf_dagster.testing import Error
+from perf_dagster.testing import Answer, Error
 from tests.support.notebook import Notebook
 from tests.support.pipeline import number_of, tickets
 
@@ -89,3 +89,19 @@ def test_with_dedupe_no_row_is_distilled_whose_request_has_an_answer(teams, prov
     assert len(asked) == len(set(asked))
     assert teams.run().table.equals(table)
     assert teams.billed == 0
+
+
+@pytest.mark.parametrize(
+    "reply", [Answer("No.", finish="refusal"), "not JSON", Error(400)], ids=["refused", "invalid", "rejected"]
+)
+def test_a_label_outlasts_a_redo_that_fails(teams, provider, reply):
+    teams.options["distill"] = Distill()
+    table = teams.run().table
+    provider.configure(respond=lambda call: reply)
+    redo = table.loc[table["_model"] == "distilled", "id"].head(2).tolist()
+    assert teams.run({"redo": redo}).failures["id"].tolist() == redo
+    assert teams.run().table.equals(table)
+    assert teams.billed == 0
+
+    provider.configure(respond=team_of)
+    assert set(teams.run({"redo": redo}).table.set_index("id").loc[redo, "_model"]) == {"model"}

@@ -8,7 +8,7 @@ from perf_dagster.engine.sending.rows import Row
 from perf_dagster.policy.row_state import IN_NEXT_JOB, TRANSITIONS, RowState
 from perf_dagster.records import Problem
 from perf_dagster.results.outputs import INVALID
-from perf_dagster.store.answers import Answers, FailedAttempt
+from perf_dagster.store.answers import Answers, FailedAttempt, label_id
 from perf_dagster.wire import FORMATS
 
 
@@ -74,7 +74,9 @@ class History:
     def worths(self, ids: Sequence[bytes]) -> dict[bytes, Worth]:
         """Of the stored replies, by today's output: a validator may have been fixed since they came."""
         stored = self._answers.find(ids, "origin", "reply").values()
-        return {id: self._worth(origin, raw) for id, origin, raw in stored}
+        worths = {id: self._worth(origin, raw) for id, origin, raw in stored}
+        labels = self._answers.existing([label_id(id) for id in ids if id not in worths])
+        return worths | dict.fromkeys(map(label_id, labels), Worth.USABLE)
 
     def _worth(self, origin: int, raw: bytes) -> Worth:
         name = self._origins[origin].format
