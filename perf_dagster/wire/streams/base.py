@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from io import StringIO
 from typing import Any
@@ -38,7 +39,7 @@ class ReplyStream(ABC):
         """The data of each event that this chunk completes."""
         whole, newline, rest = chunk.rpartition(b"\n")
         if newline:
-            lines = (self._partial_line + whole + newline).splitlines()
+            lines = (self._partial_line + whole + newline).removeprefix(BOM_UTF8).splitlines()
             self._partial_line.clear()
             for line in lines:
                 if line.startswith(b"data:"):

@@ -12,6 +12,7 @@ from perf_dagster.records import Fault, FaultKind, Reply
 
 LONG_OUTPUT_TOKENS = 4096  # a minute's writing, which is as long as many gateways wait
 SLOW_CALL_S = 20.0
+CUTS_IN_A_ROW = 3  # these suggest a gateway that waits less than SLOW_CALL_S
 
 _LOW_EFFORTS = (None, "none", "minimal", "low")
 _NAMES_STREAMING = re.compile(r"\bstream|WithResponseStream", re.IGNORECASE)
@@ -24,6 +25,7 @@ class StreamChoice:
         self._slow_s = min(SLOW_CALL_S, timeout_s / 2)
         self._was_slow = False
         self._has_worked = False
+        self._cuts_in_a_row = 0  # of unstreamed calls
         self._cut: set[int] = set()  # hashes of the bodies whose calls got no reply
 
     def streams(self, body: bytes) -> bool:
@@ -42,16 +44,19 @@ class StreamChoice:
         self._allowed = self._has_worked
 
     def note(self, body: bytes, streamed: bool, outcome: list[Reply] | Fault, took_s: float) -> None:
-        self._was_slow |= took_s >= self._slow_s
         if isinstance(outcome, Fault):
             if streamed and outcome.cause == "unreadable_reply":
                 self._allowed = self._has_worked
             elif outcome.kind in (FaultKind.TIMEOUT, FaultKind.LOST):
                 self._cut.add(hash(body))
+                self._cuts_in_a_row += not streamed
         elif streamed:
             self._has_worked = True
             if outcome[0].usage is None:  # unstreamed, this server may say what a call cost
                 self._looks_long = False
+        else:
+            self._cuts_in_a_row = 0
+        self._was_slow |= took_s >= self._slow_s or self._cuts_in_a_row >= CUTS_IN_A_ROW
 
 
 def _reasons_at_length(params: Mapping[str, Any]) -> bool:
