@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 DEFAULT_STORE_URL = "sqlite:///.perf_dagster/store.db"
 
@@ -92,6 +93,14 @@ class Reply(Struct, gc=False):
     usage: Usage | None = None
     model: str | None = None
     service_tier: str | None = None
+
+    def __post_init__(self) -> None:
+        """A user's format may pass on whatever its server sent. Odd counts must never cost the answer."""
+        if self.content and not isinstance(self.content, (str, bytes)):
+            raise TypeError(f"A reply's content must be text, but is a {type(self.content).__name__}.")
+        for count in astuple(self.usage) if self.usage else ():
+            if not (isinstance(count, (int, float)) and 0 <= count < 2**31):
+                self.usage = None
 
 
 class Token(Struct, frozen=True, gc=False):
