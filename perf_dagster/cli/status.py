@@ -34,7 +34,7 @@ def _show(batch: BatchStatus) -> None:
     for plan in batch.plans:
         label = f"Partition {plan.partition}" if plan.partition else "Newest plan"
         label += f" of {plan.deployment}" * names_deployments
-        say(f"  {label}: {plan.rows:,} rows, {plan.answered:,} answered; {_publication(plan)}")
+        say(f"  {label}: {counted(plan.rows, 'row')}, {plan.answered:,} answered; {_publication(plan)}")
         if plan.verdict is None or plan.verdict_at is None:
             say("    No verdict yet.")
         else:
