@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from perf_dagster import CommitPolicy, RetryBudget
-from perf_dagster.testing import Error
+from perf_dagster.testing import Drop, Error
 from tests.support.pipeline import number_of, tickets
 
 NO_RETRIES = RetryBudget(max_retries=0)
@@ -110,6 +110,23 @@ def test_the_size_of_an_embeddings_request_is_learnt_once(pipeline, provider, mo
     assert (run.billed, run.check["mode"]) == (3000, "all")
     assert provider.stats.failed <= 12
     assert run.sent <= 3000 / most + 60
+
+
+@pytest.mark.parametrize("failure", [Drop(), Error(429), Error(529), Error(500)], ids=str)
+def test_one_text_does_not_block_a_nights_only_embeddings_request(pipeline, provider, failure):
+    pipeline.source = tickets(5)
+    pipeline.run(text="{text}")
+    pipeline.source = tickets(25)
+    provider.configure(respond=lambda call: failure if number_of(call) == 17 else None)
+    run = pipeline.run(text="{text}", wait_budget=timedelta(seconds=3))
+    assert run.check["mode"] == "partial"
+    assert list(pipeline.failures["id"]) == [17]
+
+
+def test_a_server_that_drops_large_embeddings_requests_gets_smaller_ones(pipeline, provider):
+    pipeline.source = tickets(300)
+    provider.configure(respond=lambda call: Drop() if len(call.body["input"]) > 10 else None)
+    assert pipeline.run(text="{text}").check["ok"] == 300
 
 
 def test_a_deployment_that_takes_only_batches_skips_the_live_trial(pipeline, provider):

@@ -53,7 +53,11 @@ class Backlog:
         if len(self) <= self.low_water:
             self.has_room.set()
         if self._again and not (for_probe and self._unsent):
-            return self._again.popleft()
+            call = self._again.popleft()
+            if not self._packer and len(call) > most_rows:  # the server has turned out to take fewer
+                self._again.appendleft(call[most_rows:])
+                return call[:most_rows]
+            return call
         if self._packer:
             return self._packer.take(self._unsent)
         return take_call(self._unsent, most_rows, self._max_bytes)

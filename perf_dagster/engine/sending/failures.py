@@ -33,7 +33,7 @@ class FailedCalls:
         self._retries = retries
         self._status = status
         self._quota_period_s = timing.quota_period_s
-        self._has_split_last_pack = False
+        self._has_split_last_call = False
 
     def add(
         self, client: ModelClient, call: Call, size: int, sent_at: float, number: int | None, fault: Fault
@@ -61,14 +61,19 @@ class FailedCalls:
         elif fault.kind is FaultKind.THROTTLED and first.throttles < MAX_THROTTLES:
             client.limiter.throttled(now, sent_at, size, fault.retry_after_s)
             client.unavailable(now, fault)
-            # From its second 429 on it gives way, or it could keep every other row from being tried.
-            (self._backlog.add_last if first.throttled_at else self._backlog.add_next)(call)
+            if not first.throttled_at:
+                self._backlog.add_next(call)
+            elif self._is_last_of_many_rows(client, call):  # one of them may be the cause
+                for half in halves(call):
+                    self._backlog.add_next(half)
+            else:  # it gives way, or it could keep every other row from being tried
+                self._backlog.add_last(call)
             first.throttles += fault.cause == first.last_cause or 0 < first.throttled_at < client.responded_at
             first.throttled_at = now
         elif fault.kind is FaultKind.THROTTLED:
             self._blame(client, call, fault)
         elif self._is_only_evidence(client, call, fault):
-            self._has_split_last_pack = True
+            self._has_split_last_call = True
             for part in filter(None, [*([row] for row in call[:FEW_ROWS]), call[FEW_ROWS:]]):
                 self._backlog.add_next(part)
         else:
@@ -140,10 +145,14 @@ class FailedCalls:
         return bool(rows)
 
     def _is_only_evidence(self, client: ModelClient, call: Call, fault: Fault) -> bool:
-        """Whether only asking a few of this pack's rows alone can tell a bad row from an outage."""
-        is_pack = len(call) > 1 and call[0].packing is Packing.ALLOWED
-        is_last = len(client.in_flight) == 1 and not self._backlog and not self._has_split_last_pack
-        return is_pack and is_last and client.succeeded_at < 0 and fault.kind is not FaultKind.UNREACHABLE
+        """Whether only asking a few of this call's rows alone can tell a bad row from an outage."""
+        may_split = self._is_last_of_many_rows(client, call) and not self._has_split_last_call
+        return may_split and client.succeeded_at < 0 and fault.kind is not FaultKind.UNREACHABLE
+
+    def _is_last_of_many_rows(self, client: ModelClient, call: Call) -> bool:
+        """Whether it has several rows that may be sent apart, and no other call is left."""
+        is_last = len(client.in_flight) == 1 and not self._backlog
+        return is_last and len(call) > 1 and call[0].packing is not Packing.SAMPLE
 
     def _is_rate_quota(self, client: ModelClient, fault: Fault) -> bool:
         """Some providers say "no credit" of a quota by the minute, which shows as other calls succeed."""
@@ -167,6 +176,8 @@ class FailedCalls:
         event = RowEvent.LOST if fault.kind in MAYBE_BILLED and len(call) == 1 else RowEvent.FAILED
         if len(call) == 1:
             client.call_size.doubt()
+        elif fault.kind in MAYBE_BILLED:
+            client.call_size.explains_failure(len(call))  # its retry and later calls are then smaller
         self._recorder.count_attempt(call)
         if RowAction.RETRY in [self._recorder.fail(row, event, fault) for row in call]:
             self._retries.add(call, fault)
