@@ -7,6 +7,7 @@ from perf_dagster.cli import options
 from perf_dagster.cli.terminal import at_least, say, say_json
 from perf_dagster.engine.admin.lookup import find_batch, minute, open_store
 from perf_dagster.engine.admin.status import BatchStatus, PlanStatus, batch_status
+from perf_dagster.results.amounts import counted
 
 
 @click.command()

@@ -101,10 +101,10 @@ def test_the_source_of_a_duplicate_is_kept(cli, pipeline):
 
 def test_rows_that_are_out_in_a_provider_batch_are_shown_and_kept(cli, shrunk):
     ids = [id for shard in range(256) for (id,) in shrunk.answers.in_shard(shard)]
-    out = Submission("token", 1, "endpoint", "account", 20, Stage.SUBMITTED, provider_id="batch_1")
+    out = Submission("token", 1, "endpoint", "account", 2, Stage.SUBMITTED, provider_id="batch_1")
     with Lease(shrunk.db) as lease:
         shrunk.submissions.save_if_held(lease, out, [SubmittedRow(id, 1, 0, "key") for id in ids])
-    assert "Provider batch batch_1: 20 rows, submitted" in cli("status")
+    assert f"Provider batch batch_1: {len(ids)} rows, submitted" in cli("status")  # in two packs
     assert "Nothing to prune" in cli("prune", "triage", "--yes")
 
 

@@ -54,7 +54,8 @@ def batch_status(batch: StoredBatch) -> BatchStatus:
         unknown_cost=bill.unknown_cost,
         plans=[_plan_status(batch, name, plans) for name, partitions in deployments for plans in partitions],
         provider_batches=[
-            ProviderBatch(s.provider_id, s.row_count, s.stage) for s in batch.submissions.open()
+            ProviderBatch(s.provider_id, len(batch.submissions.rows(s)), s.stage)
+            for s in batch.submissions.open()
         ],
     )
 

@@ -89,7 +89,7 @@ class Follower:
     def _describe(self, waited_for: list[Submission]) -> str:
         done = sum(status.done for s in waited_for if (status := self._statuses.get(s.token)))
         total = sum(submission.row_count for submission in waited_for)
-        text = f"waiting for provider batches: {len(waited_for)} out, {done:,} of {total:,} rows done"
+        text = f"waiting for provider batches: {len(waited_for)} out, {done:,} of {total:,} requests done"
         if unsure := sum(submission.stage is Stage.CREATING for submission in waited_for):
             text += f"; finding out whether {unsure} of them got created"
         return text
