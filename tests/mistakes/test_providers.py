@@ -190,7 +190,12 @@ def test_planning_after_leaving_a_custom_format(pipeline, bought_in_a_custom_for
 
 def test_export_reads_a_custom_format_through_its_entry_point(pipeline, bought_in_a_custom_format, tmp_path):
     command = ["export", "triage", str(tmp_path / "out.parquet"), "--store-url", pipeline.store_url]
-    assert "perf_dagster.formats" in CliRunner().invoke(main, command).output
+
+    def exported(*options):
+        assert CliRunner().invoke(main, [*command, *options]).exit_code == 0
+        return pd.read_parquet(tmp_path / "out.parquet")["answer"].tolist()
+
+    assert exported() == ["YES"] * 3  # the gate has kept the published answers
+    assert "perf_dagster.formats" in CliRunner().invoke(main, [*command, "--raw"]).output
     bought_in_a_custom_format()
-    assert CliRunner().invoke(main, command).exit_code == 0
-    assert pd.read_parquet(tmp_path / "out.parquet")["answer"].tolist() == ["YES"] * 3
+    assert exported("--raw") == ["YES"] * 3

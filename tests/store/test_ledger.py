@@ -77,6 +77,7 @@ def test_periods_report_apart_and_share_the_pool_and_the_worst_overrun(store):
 def test_a_lost_call_makes_the_cost_unknown_and_is_charged_at_its_most(store):
     ledger = store.batch("b").ledger("job")
     ledger.record_bill(0, "model", 0.0, None, 1.5, 1.0, True)
+    ledger.record_last_reply(0)
     ledger.record_bill(0, "model", 0.0, None, None, 1.0, False)
     ledger.settle()
     total = ledger.total()
