@@ -55,6 +55,7 @@ def test_a_hold_leaves_the_last_table_and_runs_nothing_downstream(pipeline, prov
     assert pipeline.failures["id"].tolist() == [21]
 
 
+@pytest.mark.slow
 def test_reexecuting_a_held_run_from_failure_runs_nothing_downstream(children, provider):
     reject(provider, 1)
     held = children.start()

@@ -9,6 +9,7 @@ from perf_dagster.testing import default_answer
 from tests.support.pipeline import tickets
 
 
+@pytest.mark.slow
 def test_a_batch_publishes_its_rows_in_source_order(pipeline, store_url):
     pipeline.store_url = store_url
     pipeline.source = tickets(300).assign(customer=pd.array([None, 1, 2] * 100, "Int64"), unused=0)[::-1]
@@ -30,6 +31,7 @@ def test_a_batch_publishes_its_rows_in_source_order(pipeline, store_url):
     assert pipeline.run(keep=["customer"]).sent == 0
 
 
+@pytest.mark.slow
 def test_there_are_256_buckets_by_default(pipeline):
     del pipeline.options["buckets"]
     run = pipeline.run(buckets=("000", "255"))
@@ -67,6 +69,7 @@ def test_what_does_not_change_the_request_buys_nothing(pipeline, change):
     assert (run.sent, run.check["mode"], len(pipeline.table)) == (0, "all", 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [{"prompt": "Label {text}"}, {"model": "spare"}, {"system": "Be brief."}, {"params": {"seed": 1}}],
@@ -81,6 +84,7 @@ def test_a_changed_request_is_bought_and_the_old_answers_stay(pipeline, change):
     assert pipeline.run().sent == 0
 
 
+@pytest.mark.slow
 def test_an_edited_row_alone_is_bought(pipeline):
     pipeline.run()
     pipeline.source.loc[3, "text"] = "edited 3"
@@ -88,6 +92,7 @@ def test_an_edited_row_alone_is_bought(pipeline):
     assert (run.sent, run.plan["changed_rows"]) == (1, 1)
 
 
+@pytest.mark.slow
 def test_rows_with_one_prompt_each_get_an_answer_with_or_without_a_key(pipeline):
     pipeline.source["text"] = "the same"
     assert pipeline.run().sent == 20
@@ -118,6 +123,7 @@ def test_a_few_buckets_show_their_answers_and_cost(pipeline):
     assert bucket["answers"].count("\n") == 1 + run.sent
 
 
+@pytest.mark.slow
 def test_a_table_larger_than_memory_comes_back_whole_and_in_order(pipeline, monkeypatch):
     monkeypatch.setattr("perf_dagster.engine.spill.MEMORY_BYTES", 100_000)
     pipeline.source = tickets(21_000)[::-1]

@@ -65,6 +65,7 @@ def test_a_bad_definition_is_refused_as_it_is_made(options, words):
         llm_batch("triage", **{"source": "tickets", "prompt": "{text}", **options})
 
 
+@pytest.mark.slow
 def test_another_store_stops_the_plan_until_it_is_accepted(pipeline, tmp_path):
     pipeline.run()
     pipeline.store_url = f"sqlite:///{tmp_path}/fresh-pod.db"
@@ -75,6 +76,7 @@ def test_another_store_stops_the_plan_until_it_is_accepted(pipeline, tmp_path):
     assert pipeline.run().success
 
 
+@pytest.mark.slow
 def test_new_columns_stop_the_plan_unless_the_io_manager_writes_files(pipeline):
     class Database(dg.IOManager):
         def handle_output(self, context, obj):

@@ -36,6 +36,7 @@ def test_responses(openai, provider):
     assert_each_row_bought_once(openai)
 
 
+@pytest.mark.slow
 def test_embeddings(openai, provider):
     openai.source = tickets(3000)
     assert openai.run(text="{text}").success

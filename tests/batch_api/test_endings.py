@@ -29,6 +29,7 @@ def test_the_rest_of_an_expired_batch_is_sent_again(either, provider, store_url)
     assert_each_row_bought_once(either)
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 def test_retries_come_from_the_one_pool(either, provider):
     either.source = tickets(100)

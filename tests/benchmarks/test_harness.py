@@ -8,6 +8,7 @@ from benchmarks.scenarios import Entry
 from perf_dagster.testing import default_answer
 
 
+@pytest.mark.slow
 def test_a_tiny_scenario_gives_a_checked_row_for_each_contender(tmp_path):
     result = CliRunner().invoke(
         main, ["main", "--scale=0.001", "-c", "ours", "-c", "bare", f"--data={tmp_path}"]

@@ -11,6 +11,7 @@ def accuracy(rows=None, **options):
     return [Accuracy(labelled(40) if rows is None else rows, TRUTH, **{"at_least": 0.9} | options)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"workers": 4}, {"delivery": "batch_api"}])
 def test_a_bad_prompt_buys_only_the_labelled_rows_and_the_good_table_stays(pipeline, options):
     pipeline.options |= {"checks": accuracy(), **options}
@@ -50,6 +51,7 @@ def test_labelled_rows_may_be_an_asset_and_the_steps_may_run_apart(pipeline, sto
     assert "ticket" not in str(held)
 
 
+@pytest.mark.slow
 def test_time_partitions_share_the_labelled_rows(pipeline):
     def run(day, **options):
         days = dg.DailyPartitionsDefinition("2026-01-01")

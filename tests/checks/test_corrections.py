@@ -19,6 +19,7 @@ def rows(table):
     return list(table[["id", "team", "urgent", "_model"]].itertuples(index=False, name=None))
 
 
+@pytest.mark.slow
 def test_a_correction_survives_reruns_a_new_prompt_and_prune_and_is_exported(pipeline, store_url, tmp_path):
     def cli(*arguments):
         result = CliRunner().invoke(main, [*map(str, arguments), "--store-url", store_url])

@@ -71,6 +71,7 @@ def test_the_examples_bad_prompt_buys_only_the_labelled_rows(sqlite_url):
     )
 
 
+@pytest.mark.slow
 def test_an_eager_asset_downstream_is_not_asked_for_after_a_failed_check(pipeline):
     @dg.asset(deps=["triage"], automation_condition=dg.AutomationCondition.eager())
     def eager() -> None:

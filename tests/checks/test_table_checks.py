@@ -16,6 +16,7 @@ def all_billing(count):
     return tickets(count * 3, 3_000).iloc[::3]
 
 
+@pytest.mark.slow
 def test_drift_judges_the_new_rows_against_the_published_table(pipeline):
     pipeline.options["checks"], pipeline.source = DRIFT, tickets(300)
     assert "No team is published" in pipeline.run().evaluations["drift_team"].description
@@ -34,6 +35,7 @@ def test_drift_judges_the_new_rows_against_the_published_table(pipeline):
     assert len(pipeline.table) == 305
 
 
+@pytest.mark.slow
 def test_renewed_rows_count_as_new_until_they_are_published(pipeline, provider):
     pipeline.options["checks"], pipeline.source = DRIFT, tickets(90)
     pipeline.run()
@@ -44,6 +46,7 @@ def test_renewed_rows_count_as_new_until_they_are_published(pipeline, provider):
     assert pipeline.run().evaluations["drift_team"].description == "No row is new or renewed."
 
 
+@pytest.mark.slow
 def test_a_new_day_is_compared_with_the_last_published_one(pipeline):
     def run(day, source):
         days = dg.DailyPartitionsDefinition("2026-01-01")
@@ -58,6 +61,7 @@ def test_a_new_day_is_compared_with_the_last_published_one(pipeline):
     assert [run(1, tickets(60)), run(2, all_billing(60)), run(3, tickets(60, 60))] == [True, False, True]
 
 
+@pytest.mark.slow
 def test_functions_see_the_table_and_the_published_one_before_anything_is_written(pipeline, tmp_path):
     seen = []
 
@@ -138,6 +142,7 @@ def test_what_is_no_check_is_refused_when_defined(notebook, check, words):
         notebook.batch(checks=[check])
 
 
+@pytest.mark.slow
 def test_a_large_table_does_not_hide_a_night_of_failures(pipeline, provider):
     provider.configure(
         respond=lambda call: Error(400, "No.") if number_of(call) in (0, 101, 102) else answer(call)

@@ -26,6 +26,7 @@ def checksum(url):
         return copying.checksum(store.db)
 
 
+@pytest.mark.slow
 def test_the_next_run_buys_nothing_and_needs_no_acceptance(cli, pipeline, provider, target, monkeypatch):
     monkeypatch.setattr(copying, "PAGE_BYTES", 2_000)
     provider.configure(respond=lambda call: Error(400) if number_of(call) == 3 else None)
@@ -55,6 +56,7 @@ def test_a_provider_batch_that_is_out_is_collected_from_the_copy(cli, pipeline, 
     assert (pipeline.run().check["ok"], provider.stats.billed) == (20, 20)
 
 
+@pytest.mark.slow
 def test_repeating_catches_up_and_never_undoes_the_copys_own_work(cli, pipeline, target):
     source = pipeline.store_url
 
@@ -128,6 +130,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.dictionaries(st.text("aB_ é", max_size=3), JSON, min_size=1))
 def test_any_values_and_keys_arrive_as_they_were(sqlite_url, postgres_url, monkeypatch, values):

@@ -16,6 +16,7 @@ def demo(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_demo_buys_once_however_often_it_runs(demo):
     first, second = demo(), demo()
     assert (first.exit_code, second.exit_code) == (0, 0)
@@ -27,6 +28,7 @@ def test_the_demo_buys_once_however_often_it_runs(demo):
     assert second.output.count("Verdict: all.") == 2
 
 
+@pytest.mark.slow
 def test_one_setting_points_it_at_another_endpoint(demo, provider):
     provider.configure(api_key="secret", models=["mine"])
     refused = demo(f"mine@{provider.base_url}", "wrong")

@@ -17,6 +17,7 @@ def export(cli, tmp_path):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 def test_the_user_chooses_and_nothing_of_either_is_pruned(cli, export, pipeline, elsewhere, tmp_path):
     with elsewhere("production"):

@@ -66,6 +66,7 @@ def exported(cli, path, *options):
     return [json.loads(line) for line in (path / "out.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_nothing_of_the_row_is_left_and_no_other_row_is_bought_again(cli, pipeline, provider, store_url):
     def with_photo(row):
         return [row["text"], Image(b"\x89PNG\r\n\x1a\n" + row["text"].encode())]
@@ -139,6 +140,7 @@ class Note(BaseModel):
     note: str
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 def test_escalated_labelled_and_corrected_rows_go_too(cli, pipeline, provider):
     provider.configure(respond=lambda call: {"team": "a", "note": call.prompt})

@@ -77,6 +77,7 @@ def test_it_says_what_would_go_and_asks_first(cli, shrunk):
     assert shrunk.answers.count() == 15
 
 
+@pytest.mark.slow
 def test_what_any_plan_or_another_batch_uses_is_kept(cli, pipeline, store_url):
     pipeline.store_url = store_url
     pipeline.run(batch_id="other")

@@ -109,6 +109,7 @@ def test_a_batch_moves_from_python_to_yaml_and_buys_nothing(pipeline, batch, pro
     assert definitions.assets[0].code_versions_by_key == pipeline.batch.assets[0].code_versions_by_key
 
 
+@pytest.mark.slow
 def test_components_keep_their_own_resources_beside_the_projects(batch, provider, tmp_path):
     anthropic = {"type": "anthropic", "base_url": provider.anthropic_base_url}
     project = {

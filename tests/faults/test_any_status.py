@@ -3,6 +3,7 @@
 import uuid
 from datetime import timedelta
 
+import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
@@ -39,6 +40,7 @@ def start_afresh(pipeline):
     }
 
 
+@pytest.mark.slow
 @seeded
 @given(MISHAPS, st.integers(0, ROWS - 1))
 @examples(*zip(KINDS, [0, ROWS - 1] * 5, strict=True))
@@ -56,6 +58,7 @@ def test_one_row_fails_alone_in_every_run(pipeline, provider, mishap, position):
     assert sum(order[number_of(call)] != position for call in provider.calls) == ROWS - 1
 
 
+@pytest.mark.slow
 @seeded
 @given(MISHAPS)
 @examples(*zip(KINDS, strict=True))

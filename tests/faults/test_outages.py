@@ -117,6 +117,7 @@ def test_thirty_percent_failing_uses_the_whole_pool_and_no_more(pipeline, provid
     assert run.check["retryable"] == 2000 - run.billed > 0
 
 
+@pytest.mark.slow
 def test_an_early_failure_waits_for_the_pool_to_grow(pipeline, provider):
     pipeline.source, pipeline.llm["max_concurrency"] = tickets(300), 1
     provider.configure(
@@ -191,6 +192,7 @@ def test_a_long_outage_degrades_to_the_fallback_and_its_answers_are_kept(pipelin
     assert pipeline.table.set_index("id")["_model"][7] == "model"
 
 
+@pytest.mark.slow
 def test_the_primary_takes_over_again_when_it_is_back(pipeline, provider):
     pipeline.source, pipeline.llm["max_concurrency"] = tickets(600), 4
 

@@ -29,12 +29,14 @@ def send(pipeline, store_url):
     return send
 
 
+@pytest.mark.slow
 def test_they_use_up_one_retry_pool(send, provider):
     provider.configure(failure_rate=0.3, latency_s=0.02)
     assert send(1000, commit=CommitPolicy(max_failure_rate=0.5)) == [None] * 4
     assert provider.stats.requests == 1000 + 200
 
 
+@pytest.mark.slow
 def test_they_stay_under_one_cap_and_come_near_it(send, provider):
     provider.configure(latency_s=0.02)
     errors = send(2000, max_cost_usd=0.04, max_output_tokens=50)

@@ -56,6 +56,7 @@ def test_it_works_on_postgresql(distilling, postgres_url):
     assert (distilling.publish().mode, distilling.billed) == ("all", 0)
 
 
+@pytest.mark.slow
 def test_switching_it_off_buys_only_the_rest_and_meets_no_guard(distilling):
     distilling.source = tickets(2000)
     rest = distilling.publish().savings["distilled"]
@@ -72,6 +73,7 @@ def test_a_changed_prompt_meets_the_guard(distilling):
         distilling.publish(prompt="Sort {text}")
 
 
+@pytest.mark.slow
 def test_new_rows_have_an_audit_of_their_own_and_old_labels_stay(distilling, provider):
     before = distilling.run().table
     distilling.source = tickets(610)
@@ -93,6 +95,7 @@ def test_new_rows_have_an_audit_of_their_own_and_old_labels_stay(distilling, pro
     assert result.verdict["certified_agreement"] >= 0.95
 
 
+@pytest.mark.slow
 def test_new_rows_like_the_old_need_few_answers(distilling):
     distilling.run()
     distilling.source = tickets(1200)
@@ -100,6 +103,7 @@ def test_new_rows_like_the_old_need_few_answers(distilling):
     assert 0 < distilling.billed <= 200
 
 
+@pytest.mark.slow
 def test_a_higher_aim_holds_the_table_until_it_is_audited_again(distilling):
     distilling.publish(distill=Distill(agreement=0.9))
     with distilling.job(distill=Distill(agreement=0.99)) as job:
@@ -109,6 +113,7 @@ def test_a_higher_aim_holds_the_table_until_it_is_audited_again(distilling):
     assert distilling.publish(distill=Distill(agreement=0.99)).savings["certified_agreement"] >= 0.99
 
 
+@pytest.mark.slow
 def test_a_few_rows_may_leave_but_a_table_of_distilled_rows_alone_is_audited_again(distilling):
     distilling.source = whole = tickets(1500)
     table = distilling.run().table
@@ -120,6 +125,7 @@ def test_a_few_rows_may_leave_but_a_table_of_distilled_rows_alone_is_audited_aga
     assert distilling.billed > 0
 
 
+@pytest.mark.slow
 def test_redo_and_window_reach_distilled_rows(distilling):
     key = int(distilled(distilling.run().table)["id"].iloc[0])
     assert distilling.run({"redo": [key]}).table["_model"][key] == "model"
@@ -132,6 +138,7 @@ def test_redo_and_window_reach_distilled_rows(distilling):
     assert distilling.billed == 0
 
 
+@pytest.mark.slow
 def test_the_report_names_a_rare_label_that_is_always_wrong(distilling, provider):
     class Rare(BaseModel):
         team: Literal["billing", "bugs", "other", "fraud"]
@@ -162,6 +169,7 @@ def test_rows_that_fail_are_failures_and_not_distilled(distilling, provider):
     assert result.verdict["pending"] == 0
 
 
+@pytest.mark.slow
 def test_a_job_that_the_cap_stops_goes_on_to_the_same_table(distilling, provider, tmp_path):
     whole = distilling.run()
     bill, distilling.store_url = distilling.billed, f"sqlite:///{tmp_path / 'other.db'}"
@@ -179,6 +187,7 @@ def test_a_sample_of_buckets_buys_only_its_own_rows(distilling):
     assert distilling.billed == plan.summary.rows_by_bucket[3]
 
 
+@pytest.mark.slow
 def test_all_three_combine_and_the_classifier_learns_the_final_answers(distilling, provider):
     provider.configure(respond=lambda call: {"team": "bugs"} if call.model == "spare" else triage(call))
     distilling.options |= {"pack": 10, "escalate": Escalate("spare", when={"team": "other"})}

@@ -56,6 +56,7 @@ def test_a_changed_rule_buys_only_what_it_newly_picks(escalating):
     assert escalating.billed == count(escalating.source, "bugs")
 
 
+@pytest.mark.slow
 def test_the_estimate_covers_both_models(escalating):
     escalating.source = tickets(300)
     escalating.publish()
@@ -146,6 +147,7 @@ def test_one_cap_covers_both_models(escalating):
         assert job.ledger.total().spent_usd <= both * 0.95
 
 
+@pytest.mark.slow
 def test_a_changed_second_model_is_guarded_but_a_new_one_is_not(escalating):
     escalating.source = tickets(1100)
     escalating.publish(escalate=None)

@@ -41,6 +41,7 @@ def command(notebook, *arguments):
     assert result.exit_code == 0, result.output
 
 
+@pytest.mark.slow
 def test_the_check_shows_what_was_bought_distilled_and_saved(pipeline, provider):
     provider.configure(respond=triage)
     pipeline.source = tickets(400)
@@ -56,6 +57,7 @@ def test_the_check_shows_what_was_bought_distilled_and_saved(pipeline, provider)
     assert run.plan["estimated_cost_low_usd"] <= check["cost_usd"] <= run.plan["estimated_cost_high_usd"]
 
 
+@pytest.mark.slow
 def test_each_time_partition_has_an_audit_of_its_own(both):
     for day, start in (("2024-01-01", 0), ("2024-01-02", 400)):
         with both.job() as whole:
@@ -92,6 +94,7 @@ def test_the_second_provider_may_be_a_resource_and_features_come_first(provider,
         assert other.stats.billed == 30
 
 
+@pytest.mark.slow
 def test_yaml_spells_both(provider, sqlite_url):
     provider.configure(respond=triage)
     with SimulatedProvider(respond=triage) as other:
@@ -120,6 +123,7 @@ def test_yaml_spells_both(provider, sqlite_url):
         assert models["distilled"] > 150
 
 
+@pytest.mark.slow
 def test_labelled_rows_are_asked_of_the_model_and_corrections_win_over_labels(both):
     labelled = tickets(200, 1000).assign(truth=lambda rows: rows["text"].map(team_of))
     both.options["checks"] = [Accuracy(labelled, {"team": "truth"}, at_least=0.9)]
@@ -132,6 +136,7 @@ def test_labelled_rows_are_asked_of_the_model_and_corrections_win_over_labels(bo
     assert result.verdict["distilled"] == (result.table["_model"] == "distilled").sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--raw"], ["--latest"], ["--latest", "--raw"]], ids=str)
 def test_export_gives_the_answers_that_count(both, tmp_path, flags):
     both.publish()
@@ -144,6 +149,7 @@ def test_export_gives_the_answers_that_count(both, tmp_path, flags):
     assert set(exported["_model"]) == {"model", "spare", "distilled"}
 
 
+@pytest.mark.slow
 def test_prune_keeps_both_answers_and_the_labels_and_forget_takes_them(both):
     both.publish()
     table = both.sink.table

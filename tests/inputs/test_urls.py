@@ -34,6 +34,7 @@ def test_every_format_in_one_glob(s3, tmp_path):
     assert Read(f"{s3}/in/**/*").contents == ["a", "é"] * 3
 
 
+@pytest.mark.slow
 def test_a_dataset_is_listed_anew_for_each_read(s3):
     put(f"{s3}/rows/lang=de/0.parquet", ROWS[:1].to_parquet())
     put(f"{s3}/rows/_temporary/0.parquet", ROWS.to_parquet())

@@ -53,6 +53,7 @@ def test_a_pages_code_defines_batches_that_dagster_accepts(page):
     assert len(definitions.resolve_all_asset_specs()) == 1 + 4 * len(batches)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md"])
 def test_the_first_example_runs_to_its_report(page, provider, tmp_path):
     names = run(page, {"tickets": run("docs/quickstart.md")["tickets"]})

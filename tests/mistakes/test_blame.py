@@ -43,6 +43,7 @@ def test_a_row_that_alone_is_refused_fails_alone_in_every_run(pipeline, provider
         assert pipeline.failures[["id", "outcome"]].values.tolist() == [[77, "permanent"]]
 
 
+@pytest.mark.slow
 def test_many_rows_that_a_firewall_refuses_do_not_stop_a_later_night_but_a_bad_key_does(pipeline, provider):
     provider.configure(respond=lambda call: Error(403) if number_of(call) % 6 == 0 else None)
     assert [pipeline.run().check["permanent"] for _ in range(2)] == [34, 34]

@@ -43,6 +43,7 @@ def test_a_full_stop_taken_off_a_docstring_stops_over_a_thousand_rows(pipeline):
     assert pipeline.table.equals(table)
 
 
+@pytest.mark.slow
 def test_a_thousand_cheap_rows_pass(pipeline):
     pipeline.source = tickets(1000)
     pipeline.run()
@@ -74,6 +75,7 @@ def test_a_prompt_edit_that_changes_the_made_keys_is_stopped(pipeline, prompt):
     assert pipeline.run(key=None, prompt=prompt, config={"accept_rebuy": True}).billed == 20
 
 
+@pytest.mark.slow
 def test_a_prompt_that_holds_the_time_is_stopped_every_night(pipeline):
     pipeline.llm["prices"] = DEAR
     pipeline.options["prompt"] = "On day {today}: {text}"
@@ -122,6 +124,7 @@ def test_a_backfill_of_one_bucket_a_run_is_one_job(answered):
     assert_stopped(runs[-1])
 
 
+@pytest.mark.slow
 def test_the_dry_run_succeeds_and_a_sample_of_buckets_passes(answered):
     plan = answered.run("plan", **EDITED).plan
     assert plan["to_buy_again"] == 20
@@ -130,6 +133,7 @@ def test_the_dry_run_succeeds_and_a_sample_of_buckets_passes(answered):
     assert (sample.success, 0 < sample.billed < 10) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_change_accepted_in_a_dry_run_needs_no_config_in_a_later_run(answered):
     assert answered.run("plan", config={"accept_rebuy": True}, **EDITED).sent == 0
     answered.source = tickets(23)
@@ -143,6 +147,7 @@ def test_an_acceptance_that_was_not_needed_excuses_no_later_accident(answered):
     assert_stopped(answered.run())
 
 
+@pytest.mark.slow
 def test_a_rolling_source_and_a_quiet_day_pass(answered):
     for start, rows in ((15, 20), (100, 40), (200, 2)):
         answered.source = tickets(rows, start)
@@ -156,6 +161,7 @@ def test_half_of_the_rows_changing_passes(pipeline):
     assert pipeline.run().billed == 20
 
 
+@pytest.mark.slow
 def test_expiry_and_redo_do_not_count(answered):
     assert answered.run(config={"redo": list(range(20))}).billed == 20
     with Store(answered.store_url) as store:

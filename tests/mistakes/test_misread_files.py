@@ -148,6 +148,7 @@ def test_naming_the_answers_column_buys_nothing(pipeline):
     assert list(pipeline.table)[:2] == ["id", "label"]
 
 
+@pytest.mark.slow
 def test_a_url_is_a_source(pipeline, s3):
     pipeline.source.to_csv(f"{s3}/in/a.csv.gz", index=False)
     assert pipeline.run(source=f"{s3}/in/*.csv.gz").billed == 20

@@ -36,6 +36,7 @@ def bill(provider):
     return (provider.stats.input_tokens + 5 * provider.stats.output_tokens) / 1e6
 
 
+@pytest.mark.slow
 @DELIVERIES
 def test_an_hour_of_empty_replies_stops_a_renewal_early_and_loses_no_answer(pipeline, provider, delivery):
     pipeline.source, pipeline.llm["max_concurrency"] = tickets(600), 32
@@ -54,6 +55,7 @@ def test_an_hour_of_empty_replies_stops_a_renewal_early_and_loses_no_answer(pipe
     assert set(pipeline.table["answer"]) == {"renewed"}
 
 
+@pytest.mark.slow
 @DELIVERIES
 def test_an_unusable_redo_is_shown_and_the_old_answer_stays(pipeline, provider, delivery):
     pipeline.options["output"] = Label
@@ -87,6 +89,7 @@ def test_an_empty_reply_does_not_replace_one_that_a_validator_may_yet_accept(pip
     assert (run.sent, run.check["ok"]) == (0, 3)
 
 
+@pytest.mark.slow
 def test_a_renewal_that_is_cut_off_is_not_bought_every_night(pipeline, provider):
     pipeline.options |= {"window": DAY, "max_output_tokens": 20}
     provider.configure(
@@ -103,6 +106,7 @@ def test_a_renewal_that_is_cut_off_is_not_bought_every_night(pipeline, provider)
     assert (raised.billed, raised.check["ok"]) == (1, 20)
 
 
+@pytest.mark.slow
 def test_rows_that_were_unusable_before_do_not_stop_their_repair(pipeline, provider):
     pipeline.source = tickets(1200)
     refusal = Answer("No.", finish="refusal")
@@ -159,6 +163,7 @@ BROKEN_OFF = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mishap", "cost"), [(Drop(), None), (Raw(200, BROKEN_OFF), 0.002)], ids=["drop", "error"]
 )
@@ -174,6 +179,7 @@ def test_a_row_that_is_billed_for_nothing_is_counted_and_later_tried_once(pipeli
     assert pipeline.run().check["mode"] == "all"
 
 
+@pytest.mark.slow
 def test_each_day_of_a_backfill_reports_its_own_rows_and_cost(provider, sqlite_url, tmp_path):
     days = dg.DailyPartitionsDefinition("2025-01-01")
 

@@ -15,6 +15,7 @@ from tests.support.ageing import expire_leases
 from tests.support.pipeline import Pipeline, number_of, tickets
 
 
+@pytest.mark.slow
 def test_a_source_that_arrives_cut_short_is_held_until_that_plan_is_accepted(pipeline):
     pipeline.source = tickets(200)
     pipeline.run()
@@ -74,6 +75,7 @@ def deployments(tmp_path, provider, store_url):
         yield production, staging
 
 
+@pytest.mark.slow
 def test_deployments_share_answers_and_not_plans(deployments):
     production, staging = deployments
     production.source = tickets(120)
@@ -179,6 +181,7 @@ def query(pipeline, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 @pytest.mark.parametrize(
     ("before", "after"), [(int, float), (Inner, Wider), (int, Literal["low", "high"]), (list[int], list[str])]
@@ -219,6 +222,7 @@ def test_hours_that_come_twice_cannot_have_a_partition_column():
     assert hourly("Asia/Tokyo", partition_column="hour").assets
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 def test_a_new_deployment_does_not_scramble_the_table_that_another_wrote(
     deployments, provider, query, pipeline

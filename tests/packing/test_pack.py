@@ -146,6 +146,7 @@ def test_a_server_that_cannot_pack_stops_the_job_unless_that_is_accepted(run, pr
     assert_right(run(pack_agreement=0).table)
 
 
+@pytest.mark.slow
 @deliveries
 def test_the_cap_holds_and_the_next_run_goes_on(run, provider, delivery):
     cap = 0.03 if delivery == "live" else 0.015

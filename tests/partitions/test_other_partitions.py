@@ -39,6 +39,7 @@ def dear(deployment, provider):
     deployment.resources["llm"] = OpenAIProvider(base_url=provider.base_url, prices=prices)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("dear")
 def test_a_tick_runs_each_country_and_a_held_one_is_repaired_alone(deployment, provider, countries):
     provider.configure(respond=lambda call: Error(400) if call.prompt == "Classify fr ticket 3" else None)
@@ -60,6 +61,7 @@ def test_a_tick_runs_each_country_and_a_held_one_is_repaired_alone(deployment, p
     assert (provider.stats.billed, set(deployment.table("triage", "fr")["country"])) == (1, {"fr"})
 
 
+@pytest.mark.slow
 def test_a_country_runs_asset_by_asset_on_two_workers(deployment, provider, countries, tmp_path):
     tickets_of("de").to_csv(tmp_path / "de.csv", index=False)
     files = {"source": tmp_path / "{partition}.csv", "destination": tmp_path / "out" / "{partition}.parquet"}

@@ -28,6 +28,7 @@ def scheduled(deployment, periods=DAILY, others=(), **options):
     deployment.define(assets, triage, schedules=[triage.schedule("0 * * * *")])
 
 
+@pytest.mark.slow
 def test_a_held_day_stops_no_other_and_its_repair_buys_only_its_failed_rows(deployment, provider):
     failing = [f"Classify {DAYS[1]} ticket {id}" for id in (3, 4)]
     provider.configure(respond=lambda call: Error(400) if call.prompt in failing else None)
@@ -148,6 +149,7 @@ def test_each_day_has_its_own_files(deployment, tmp_path):
         assert list(pd.read_parquet(tmp_path / "out" / f"{day}.parquet")["answer"]) == answers_of(day)
 
 
+@pytest.mark.slow
 def test_a_day_goes_through_a_chained_batch_with_other_buckets(deployment, provider):
     tickets = source_asset(DAILY)
     triage = batch_of(tickets, partitions_def=DAILY)
@@ -193,6 +195,7 @@ def warehouse(deployment, tmp_path):
     return tickets, query
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 def test_a_database_replaces_only_the_day_that_ran(deployment, provider, warehouse):
     tickets, query = warehouse

@@ -194,6 +194,7 @@ def test_sampling_needs_each_clouds_older_version(provider, aws):
     assert provider.stats.billed == 2
 
 
+@pytest.mark.slow
 def test_a_batch_on_each_cloud(pipeline, provider, aws, google):
     assets, resources = pipeline.definitions(output=Rating, dedupe=False)
     place = {"base_url": provider.base_url, "project_id": "team", "region": "global"}

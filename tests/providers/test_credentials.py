@@ -58,6 +58,7 @@ def test_the_default_endpoint_takes_its_key_from_the_environment(kind, monkeypat
     assert kind().settings(embeds=False).endpoint.api_key == KEY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("from_environment", [True, False])
 def test_secrets_are_recorded_nowhere_even_when_echoed(
     pipeline, provider, monkeypatch, capfd, from_environment

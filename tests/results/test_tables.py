@@ -61,6 +61,7 @@ def run_in_mood(pipeline, mood, **options):
     return run
 
 
+@pytest.mark.slow
 def test_the_tables_have_one_schema_whatever_the_rows(pipeline):
     def shape(frame):
         stored = pq.read_schema(io.BytesIO(frame.to_parquet())).remove_metadata()
@@ -102,6 +103,7 @@ def varied_source():
     )
 
 
+@pytest.mark.slow
 def test_a_destination_gives_the_sources_dtypes_whatever_the_rows(pipeline, tmp_path):
     pipeline.source, path = varied_source(), tmp_path / "out" / "triage.parquet"
     expected = through_parquet(pipeline.source)
@@ -240,6 +242,7 @@ class Warehouse:
             return connection.execute(sql).fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 def test_a_round_trip_through_duckdb(pipeline):
     warehouse = Warehouse(pipeline)
@@ -262,6 +265,7 @@ def test_a_round_trip_through_duckdb(pipeline):
     assert pipeline.provider.stats.requests == sent
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 def test_changed_columns_stop_the_plan_until_they_are_accepted(pipeline):
     warehouse = Warehouse(pipeline)

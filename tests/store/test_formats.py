@@ -56,6 +56,7 @@ def released(request, pipeline, store_url):
     return pipeline
 
 
+@pytest.mark.slow
 def test_every_batch_is_published_as_before_and_buys_nothing(released):
     for name in PUBLISHED:
         again = run(released, name)
@@ -68,6 +69,7 @@ def test_a_stored_plan_is_published_as_it_is(released):
     assert records(released.table) == released.tables["text"]
 
 
+@pytest.mark.slow
 def test_a_stored_plan_goes_to_the_deployment_whose_event_log_has_it(released, tmp_path):
     with Store(released.store_url) as store:
         made = dg.AssetMaterialization(
@@ -84,6 +86,7 @@ def test_a_stored_plan_goes_to_the_deployment_whose_event_log_has_it(released, t
             assert run(released, "text", "gate").check["mode"] == mode
 
 
+@pytest.mark.slow
 def test_keeping_older_answers_asks_for_one_run_of_the_old_definition(released):
     edit = {"batch_id": "text", "prompt": "Label {text}", "on_change": "keep"}
     run(released, "text", "gate")

@@ -19,6 +19,7 @@ def test_the_migrations_give_todays_schema(store):
     assert store.db.read(lambda c: compare_metadata(MigrationContext.configure(c), schema.metadata)) == []
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_migrate_once(store_url):
     script = (
         f"from perf_dagster.store import Store; print(flush=True); input(); print(Store({store_url!r}).id)"

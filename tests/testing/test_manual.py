@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from perf_dagster.testing import Stats
 from perf_dagster.testing.settings import Settings
 
@@ -26,5 +28,6 @@ def test_the_scripted_example(provider, ask):
     assert ask("my password").json()["choices"][0]["message"]["refusal"] == "I cannot help with that."
 
 
+@pytest.mark.slow
 def test_the_pipeline_example(tmp_path):
     run(EXAMPLES[0])["test_a_second_run_buys_nothing"](tmp_path)

@@ -32,6 +32,7 @@ def shop(warehouse, pipeline):
     return warehouse
 
 
+@pytest.mark.slow
 def test_nights_run_as_assets_and_a_hold_stops_what_follows(shop, pipeline):
     first = pipeline.run()
     assert (first.plan["read"], first.billed, pipeline.failures) == ("the whole source", 3, None)
@@ -51,6 +52,7 @@ def test_nights_run_as_assets_and_a_hold_stops_what_follows(shop, pipeline):
     assert shop("select id from sales.triage order by id") == [(2,), (3,), (4,)]
 
 
+@pytest.mark.slow
 def test_a_new_field_is_added_and_a_changed_type_stops_the_plan_for_free(shop, pipeline):
     class First(BaseModel):
         stars: int
@@ -68,6 +70,7 @@ def test_a_new_field_is_added_and_a_changed_type_stops_the_plan_for_free(shop, p
     assert shop("select count(tags) from sales.triage") == [(3,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("periods", "where", "keys"),
     [
@@ -92,6 +95,7 @@ def test_each_partition_has_its_own_rows_and_cursor(shop, pipeline, periods, whe
     assert [(id, str(part)[:10]) for id, part in found] == [(1, keys[0]), (2, keys[0]), (3, keys[1])]
 
 
+@pytest.mark.slow
 def test_a_table_feeds_the_next_batch_with_workers_and_the_batch_api(shop, pipeline):
     assets, resources = pipeline.definitions(workers=2, delivery="batch_api")
     destination = SqlTable(shop.url, "vectors")

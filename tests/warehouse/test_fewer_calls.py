@@ -1,5 +1,6 @@
 """`distill` and `escalate`, when a plan holds only one night's rows."""
 
+import pytest
 from pydantic import BaseModel
 
 from perf_dagster import Distill, Escalate
@@ -9,6 +10,7 @@ class Spam(BaseModel):
     spam: bool
 
 
+@pytest.mark.slow
 def test_rereading_a_few_distilled_rows_buys_nothing(nights, provider):
     provider.configure(respond=lambda call: {"spam": "offer" in call.prompt})
     nights.options |= {"output": Spam, "distill": Distill()}

@@ -34,6 +34,7 @@ def teams(nights):
     return nights
 
 
+@pytest.mark.slow
 def test_drift_compares_a_night_with_the_whole_table_and_not_with_the_night_before(teams):
     teams.options["checks"] = [Drift("team", at_most=0.3)]
     teams.write(range(60), on=0, text="bug")
@@ -46,6 +47,7 @@ def test_drift_compares_a_night_with_the_whole_table_and_not_with_the_night_befo
     assert teams.publish().mode == "all"
 
 
+@pytest.mark.slow
 def test_a_function_sees_the_nights_rows_and_the_whole_table(teams):
     seen = []
 
@@ -61,6 +63,7 @@ def test_a_function_sees_the_nights_rows_and_the_whole_table(teams):
     assert seen == [([0], None), ([0, 1], [0]), ([1, 2], [0, 1])]
 
 
+@pytest.mark.slow
 def test_corrections_reach_rows_behind_the_cursor_and_can_be_withdrawn(teams):
     teams.write([0, 1], on=0)
     teams.write([2], on=1)
@@ -72,6 +75,7 @@ def test_corrections_reach_rows_behind_the_cursor_and_can_be_withdrawn(teams):
         assert [team for (team,) in teams.warehouse("select team from triage order by id")] == expected
 
 
+@pytest.mark.slow
 def test_a_new_rule_for_escalating_reaches_rows_behind_the_cursor_and_prune_keeps_both_answers(teams):
     teams.write([0], on=0, text="bug")
     teams.write([1], on=1)
@@ -92,6 +96,7 @@ def test_packed_rows_are_not_bought_again_by_a_full_refresh(nights):
     assert (nights.publish({"full_refresh": True}).new, nights.billed, len(nights.table)) == (0, 0, 20)
 
 
+@pytest.mark.slow
 def test_prune_keeps_every_answer_that_the_table_has_and_no_other(nights):
     for night in range(4):
         nights.write([night], on=night)
@@ -144,6 +149,7 @@ def test_forget_says_what_takes_a_row_out_of_an_upserted_table(nights):
     assert (sorted(nights.table), nights.billed) == ([0, 2], 0)
 
 
+@pytest.mark.slow
 def test_a_copied_store_goes_on_from_its_cursor(nights, tmp_path):
     nights.write([0, 1], on=0)
     nights.write([2], on=1)

@@ -57,6 +57,7 @@ def test_a_hold_moves_no_cursor(loaded):
     assert (loaded.table, loaded.failed) == (answers(range(12)), [])
 
 
+@pytest.mark.slow
 def test_rows_that_failed_are_read_until_they_pass_and_hold_no_later_night(nights):
     nights.options["commit"] = HALF_MAY_FAIL
     nights.write(range(9), on=0)
@@ -91,6 +92,7 @@ def test_lookback_finds_a_late_row(loaded):
     assert (loaded.publish().total, loaded.table) == (2, answers(range(11)))
 
 
+@pytest.mark.slow
 def test_only_a_full_refresh_removes_deleted_rows(loaded):
     loaded.warehouse("delete from tickets where id = 2")
     loaded.publish(prompt="Again {text}")
@@ -152,6 +154,7 @@ def test_a_plan_of_new_rows_cannot_be_published_as_a_replace(loaded):
         finish(job.publish(loaded.sink_of(job)))
 
 
+@pytest.mark.slow
 def test_keep_finds_answers_from_any_earlier_night(nights):
     class Old(BaseModel):
         team: str
@@ -186,6 +189,7 @@ def test_the_guard_on_buying_again_weighs_a_night_against_the_table(loaded, monk
         loaded.publish(prompt="Route {text}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{"config": {"full_refresh": True}}, {"write": "replace"}])
 def test_the_shrink_guard_knows_the_whole_table(nights, how):
     for start in (0, 60, 120):

@@ -66,6 +66,7 @@ def test_after_a_dbt_model(run, monkeypatch):
     assert warehouse("select list(id order by id), count(team) from analytics.triage") == [([1, 2, 3, 4], 4)]
 
 
+@pytest.mark.slow
 def test_a_model_is_retired(run):
     code = block("A model is retired", "python")
     tickets(5).to_csv("tickets.csv")
@@ -77,6 +78,7 @@ def test_a_model_is_retired(run):
     assert set(pd.read_parquet("summaries.parquet")["_model"]) == {"new-model"}
 
 
+@pytest.mark.slow
 def test_long_documents(run):
     code = block("Long documents", "python")
     clauses = [f"Clause {number}. " * 600 for number in range(4)]

@@ -151,6 +151,7 @@ def test_a_request_lost_on_a_kept_connection_is_not_sent_again(provider):
     assert provider.stats.requests == 2
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_after_a_call_can_call():
     with serve(say_yes) as url:
