@@ -46,7 +46,7 @@ def test_after_a_dbt_model(run, monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join([*os.get_exec_path(), str(ROOT / ".venv-dbt" / "bin")]))
     monkeypatch.setenv("DO_NOT_TRACK", "1")
     monkeypatch.setenv("DBT_SEND_ANONYMOUS_USAGE_STATS", "false")
-    dbt = require_program("dbt", package="make, and run make test")
+    dbt = require_program("dbt", package="make, and run make test-slow")
     Path("shop/models").mkdir(parents=True)
     Path("shop/dbt_project.yml").write_text("{name: shop, profile: shop}")
     Path("shop/profiles.yml").write_text(PROFILE)
