@@ -5,8 +5,10 @@ import threading
 
 import pytest
 
+from perf_dagster.store import Store
 from perf_dagster.testing import Drop, Error
 from tests.batch_api.steering import Steps, assert_each_row_bought_once, release_at, start_child
+from tests.support.ageing import expire_leases
 from tests.support.pipeline import tickets
 
 pytestmark = [pytest.mark.slow, pytest.mark.through_dagster]
@@ -45,6 +47,9 @@ def start_polling(children, pipeline):
 def test_a_kill_at_any_step_bills_no_row_twice(request, children, provider, vendor, step):
     pipeline = request.getfixturevalue(vendor)
     kill_at(step, children, pipeline)
+    if step == "after_delete":  # only tidying is left, for which no run waits out a dead one's lease
+        with Store(pipeline.store_url) as store:
+            expire_leases(store)
     assert pipeline.run().success
     assert provider.stats.batches_created == 1
     assert_each_row_bought_once(pipeline)

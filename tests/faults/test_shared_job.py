@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from perf_dagster import CommitPolicy
+from perf_dagster import BatchError, CommitPolicy
 from perf_dagster.engine.job import Job
 from perf_dagster.store import Store
 from tests.support.pipeline import tickets
@@ -48,3 +48,15 @@ def test_they_send_few_requests_with_a_bad_key(send, provider):
     provider.configure(api_key="right")
     assert all("bad_key" in str(error) for error in send(1000))
     assert provider.stats.requests <= 32
+
+
+def test_one_that_starts_after_the_early_stop_sends_nothing(notebook, provider):
+    provider.configure(respond=lambda _: "")
+    with notebook.job(workers=2) as job:
+        job.plan(tickets(1000))
+        billed = []
+        for worker in (0, 1):
+            with pytest.raises(BatchError, match="Stopped early"):
+                job.send(worker=worker)
+            billed.append(provider.stats.billed)
+    assert billed[0] == billed[1]

@@ -163,6 +163,9 @@ class LivePass:
         """It is never cancelled: a release that was cut short would leave its shards claimed."""
         while not self._drained.is_set():
             wants_more = bool(self._backlog) or not (self._feed.exhausted or self._feed.blocked)
+            if wants_more and self._bound.definition.workers > 1:
+                # The share of the slots that we are about to take may be a stopped worker's.
+                self._early_stop.check(await self._writer.run(self._ledger.total))
             for client in self._clients:
                 if client.is_open or client.in_flight:
                     await client.check_in(wants_more=wants_more and client.is_open)
