@@ -107,7 +107,7 @@ SCENARIOS = {
     ),
     "million": Scenario(
         "1,000,000 rows; lm-deluge needs 10 GB",
-        [Entry(rows=1_000_000), Entry(rows=1_000_000, concurrency=512), Entry("lm-deluge", rows=1_000_000)],
+        [Entry(rows=1_000_000), Entry("lm-deluge", rows=1_000_000)],
     ),
     "peers": Scenario(
         "20,000 rows, beside every peer, the slow ones too",
