@@ -12,8 +12,9 @@ ui: export DAGSTER_HOME := $(CURDIR)/.dagster_home
 ui: $(VENV)/.installed .dagster_home/dagster.yaml
 	$(BIN)/dagster dev -w workspace.yaml
 
+# The quick tests spend a third of their time waiting, so three processes fill two cores.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 -m "not slow" tests
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slow" tests
 
 test-slow: $(VENV)/.installed-dev .venv-dbt/.installed
 	$(BIN)/pytest -n 2 -m slow tests

@@ -73,6 +73,7 @@ def test_reexecuting_a_held_run_from_failure_runs_nothing_downstream(children, p
     assert (len(children.table), provider.stats.rebilled) == (children.rows, 0)
 
 
+@pytest.mark.slow
 def test_a_hold_requests_no_run_of_an_eager_downstream_asset(pipeline, provider):
     @dg.asset(deps=["triage"], automation_condition=dg.AutomationCondition.eager())
     def eager() -> None:
@@ -107,6 +108,7 @@ def test_the_gate_holds_until_every_row_has_an_outcome_and_names_the_buckets(pip
     assert pipeline.provider.stats.requests == 20
 
 
+@pytest.mark.slow
 def test_a_job_publishes_its_own_plan_though_the_source_has_changed(pipeline):
     pipeline.run("plan", tags=job("a"))
     pipeline.source = tickets(30)
@@ -125,6 +127,7 @@ def test_a_plan_older_than_the_published_one_is_neither_sent_nor_published(pipel
     assert "older" in late.check["reason"]
 
 
+@pytest.mark.slow
 def test_an_older_job_with_the_same_rows_still_publishes(pipeline):
     pipeline.run("plan", tags=job("old"))
     pipeline.run()
@@ -157,6 +160,7 @@ def test_a_table_that_could_not_be_written_is_not_taken_as_published(pipeline):
     assert (run.check["new"], run.sent, len(pipeline.table)) == (20, 0, 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("retry_tags", "sent"), [({"dagster/retry_number": "1"}, 0), ({}, 1)])
 def test_an_automatic_retry_is_the_same_job_and_a_reexecution_by_hand_is_not(
     pipeline, provider, retry_tags, sent

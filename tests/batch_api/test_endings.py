@@ -90,6 +90,7 @@ def test_an_account_that_runs_out_stops_the_job(either, provider, step):
     assert_each_row_bought_once(either)
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 @pytest.mark.parametrize("adopted", [False, True])
 def test_an_invalid_reply_is_asked_once_more(either, provider, adopted):
@@ -181,6 +182,7 @@ def test_retries_that_are_turned_away_go_back_to_the_pool(either, provider):
     assert_each_row_bought_once(either)
 
 
+@pytest.mark.slow
 def test_batches_grow_again_once_the_queue_has_room(either, provider):
     either.source = tickets(200)
     provider.configure(batch_max_queued_requests=1, batch_max_queued_tokens=6)

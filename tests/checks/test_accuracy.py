@@ -34,6 +34,7 @@ def test_a_bad_prompt_buys_only_the_labelled_rows_and_the_good_table_stays(pipel
     assert "| ticket 1000000 | tech | billing |" in shown["wrong_rows"]
 
 
+@pytest.mark.slow
 def test_labelled_rows_may_be_an_asset_and_the_steps_may_run_apart(pipeline, store_url):
     @dg.asset
     def gold():

@@ -79,6 +79,7 @@ def correct_workbook(path):
     book.save(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["id", None])
 @pytest.mark.parametrize(("name", "correct"), [("sheet.csv", correct_csv), ("sheet.xlsx", correct_workbook)])
 def test_a_corrected_sheet_serves_as_labelled_rows_and_as_corrections(
@@ -105,6 +106,7 @@ def test_a_corrected_sheet_serves_as_labelled_rows_and_as_corrections(
     assert provider.stats.billed == 120  # the sheet's inputs are the source's, to the letter
 
 
+@pytest.mark.slow
 def test_the_sample_is_random_has_failed_rows_and_overwrites_nothing(notebook, provider, review, tmp_path):
     provider.configure(
         respond=lambda call: Error(400, "No.") if number_of(call) % 100 == 99 else answer(call)

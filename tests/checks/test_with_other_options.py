@@ -20,6 +20,7 @@ FEWER_CALLS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", FEWER_CALLS)
 def test_accuracy_and_corrections_work_with_fewer_calls(notebook, options):
     assert notebook.run(tickets(30), prompt=BAD, checks=CHECKS, **options).table.empty
@@ -56,6 +57,7 @@ def test_labelled_rows_that_failed_are_asked_again_by_the_next_job(notebook, pro
     assert (notebook.run(tickets(3), checks=CHECKS).verdict["mode"], provider.stats.billed) == ("all", 43)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delivery", ["live", "batch_api"])
 def test_four_workers_at_once_ask_the_labelled_rows_once_and_wait_for_each_other(
     notebook, provider, sqlite_url, delivery

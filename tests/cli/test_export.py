@@ -106,6 +106,7 @@ def test_a_row_answered_after_a_partial_publish_is_not_published(export, pipelin
     assert ids(export("--latest")) == list(range(20))
 
 
+@pytest.mark.slow
 def test_replaced_answers_are_not_passed_off_as_published(cli, export, pipeline, provider, tmp_path):
     pipeline.run()
     provider.configure(respond=lambda call: "new")

@@ -202,6 +202,7 @@ def test_a_reply_from_a_provider_batch_that_is_out_is_billed_and_dropped(
     assert pack or provider.stats.billed == 12 + still_in_source
 
 
+@pytest.mark.slow
 def test_every_deployment_and_what_a_killed_planner_left_are_reached(cli, pipeline, elsewhere):
     pipeline.run()
     with elsewhere("staging"):
@@ -255,6 +256,7 @@ def test_it_says_so_if_a_reader_keeps_old_pages_alive(cli, pipeline, monkeypatch
     assert traces(pipeline.store_url) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 def test_the_recipe_for_erasing_a_customer(cli, pipeline, provider, tmp_path, monkeypatch):
     recipe = (Path(__file__).parents[2] / "docs/cli.md").read_text().partition("### Erasing a customer")[2]

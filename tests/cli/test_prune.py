@@ -31,6 +31,7 @@ def age(store, days):
     store.db.execute(answers.update().values(earlier))
 
 
+@pytest.mark.slow
 def test_what_was_published_or_bought_lately_is_kept(cli, pipeline, store_url):
     pipeline.store_url = store_url
     pipeline.run()

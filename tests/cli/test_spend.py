@@ -14,6 +14,7 @@ def spend(cli):
     return lambda *options: json.loads(cli("spend", "--json", *options))
 
 
+@pytest.mark.slow
 def test_it_equals_the_providers_bill_after_retries_a_redo_a_prune_and_a_forget(
     cli, spend, pipeline, provider, store_url
 ):

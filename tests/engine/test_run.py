@@ -12,6 +12,7 @@ from perf_dagster.testing import Answer, default_answer
 from tests.support.pipeline import number_of, tickets
 
 
+@pytest.mark.slow
 def test_what_a_notebook_buys_is_free_in_the_pipeline_and_the_other_way_round(notebook, pipeline):
     notebook.source = tickets(25)
     tried = notebook.run()

@@ -101,6 +101,7 @@ def test_a_high_failure_rate_that_the_policy_allows_does_not_stop_the_job(pipeli
     assert pipeline.run(output=Label, commit=CommitPolicy(0.9)).check["mode"] == "partial"
 
 
+@pytest.mark.slow
 def test_rows_that_were_rejected_before_never_stop_the_next_job(pipeline, provider):
     pipeline.source = tickets(1000)
     provider.configure(respond=lambda call: Error(400, "no") if number_of(call) % 4 == 0 else None)
@@ -109,6 +110,7 @@ def test_rows_that_were_rejected_before_never_stop_the_next_job(pipeline, provid
     assert (again.sent, again.billed, again.check["permanent"]) == (250, 0, 250)
 
 
+@pytest.mark.slow
 def test_thirty_percent_failing_uses_the_whole_pool_and_no_more(pipeline, provider):
     pipeline.source = tickets(2000)
     provider.configure(failure_rate=0.3, latency_s=0.02)

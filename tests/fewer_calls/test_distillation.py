@@ -35,6 +35,7 @@ def agreement(table, source):
     return (table["team"].to_numpy() == source["text"].map(team_of).to_numpy()).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"delivery": "batch_api"}, {"pack": 10}, {"dedupe": True}], ids=str)
 def test_most_rows_are_free_and_a_rerun_changes_nothing(distilling, options):
     result = distilling.run(**options)
@@ -50,6 +51,7 @@ def test_most_rows_are_free_and_a_rerun_changes_nothing(distilling, options):
     assert distilling.sink.table.equals(result.table)
 
 
+@pytest.mark.slow
 def test_it_works_on_postgresql(distilling, postgres_url):
     distilling.store_url = postgres_url
     assert distilling.publish().savings["distilled"] > 300
@@ -66,6 +68,7 @@ def test_switching_it_off_buys_only_the_rest_and_meets_no_guard(distilling):
     assert distilling.publish().savings["distilled"] == 0
 
 
+@pytest.mark.slow
 def test_a_changed_prompt_meets_the_guard(distilling):
     distilling.source = tickets(1200)
     distilling.publish()
@@ -155,6 +158,7 @@ def test_the_report_names_a_rare_label_that_is_always_wrong(distilling, provider
     assert "Weakest labels in the audit: team=fraud" in repr(result)
 
 
+@pytest.mark.slow
 def test_rows_that_fail_are_failures_and_not_distilled(distilling, provider):
     provider.configure(
         respond=lambda call: Answer("No.", "refusal") if id_of(call) % 100 == 0 else triage(call)
@@ -199,6 +203,7 @@ def test_all_three_combine_and_the_classifier_learns_the_final_answers(distillin
     assert "other" in set(distilled(distilling.run(escalate=Escalate("spare")).table)["team"])
 
 
+@pytest.mark.slow
 def test_features_come_from_an_embedding_batch(distilling, provider):
     # The prompt shows only a number, so the text would teach nothing.
     source = distilling.source

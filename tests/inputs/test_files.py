@@ -162,6 +162,7 @@ def test_a_header_is_not_guessed_when_the_batch_names_no_column(save):
         Read(path, lambda row: str(dict(row)))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
     st.lists(st.text(',;\t|"\r\n aé€😀\u2028\ufeff', max_size=6), min_size=1, max_size=5),

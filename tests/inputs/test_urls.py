@@ -25,6 +25,7 @@ def test_a_url_is_a_source_however_it_is_held(spelling, s3):
     assert Read(spelling(f"{s3}/*.csv")).contents == ["a", "é"]
 
 
+@pytest.mark.slow
 def test_every_format_in_one_glob(s3, tmp_path):
     ROWS.to_excel(tmp_path / "a.xlsx", index=False)
     put(f"{s3}/in/a.xlsx", (tmp_path / "a.xlsx").read_bytes())
@@ -57,6 +58,7 @@ def test_a_missing_object_is_named(rest, s3):
         Read(s3 + rest)
 
 
+@pytest.mark.slow
 def test_missing_credentials_are_named(s3, monkeypatch, tmp_path):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.delenv(name)

@@ -24,6 +24,7 @@ def assert_blames_no_row(pipeline, pending):
     assert (check["pending"], check["retryable"]) == (pending, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "options"),
     [
@@ -53,6 +54,7 @@ def test_many_rows_that_a_firewall_refuses_do_not_stop_a_later_night_but_a_bad_k
     assert run.sent <= 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [403, 429, 500])
 def test_a_new_row_that_is_the_only_one_to_send_fails_alone(pipeline, provider, status):
     pipeline.run()
@@ -79,6 +81,7 @@ def test_an_account_that_fails_in_the_middle_of_a_job_blames_no_row(pipeline, pr
     assert_blames_no_row(pipeline, 700)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [498, 499])
 def test_a_server_out_of_capacity_is_asked_again(pipeline, provider, status):
     refusal = Error(status, code="capacity_exceeded")

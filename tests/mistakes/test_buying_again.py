@@ -33,6 +33,7 @@ def assert_stopped(run, *words):
     assert [word for word in ("accept_rebuy", "on_change", *words) if word not in run.error] == [], run.error
 
 
+@pytest.mark.slow
 def test_a_full_stop_taken_off_a_docstring_stops_over_a_thousand_rows(pipeline):
     pipeline.source = tickets(1001)
     pipeline.run(output=output("A ticket."))
@@ -50,6 +51,7 @@ def test_a_thousand_cheap_rows_pass(pipeline):
     assert pipeline.run(**EDITED).billed == 1000
 
 
+@pytest.mark.slow
 def test_a_renamed_batch_is_told_its_old_name(answered):
     assets = {"key_prefix": "support"}
     assert_stopped(answered.run(**assets), 'batch_id="triage"')
@@ -57,6 +59,7 @@ def test_a_renamed_batch_is_told_its_old_name(answered):
     assert (run.success, run.sent) == (True, 0)
 
 
+@pytest.mark.slow
 def test_a_key_that_is_added_is_stopped(pipeline):
     pipeline.llm["prices"] = DEAR
     pipeline.run(key=None)
@@ -65,6 +68,7 @@ def test_a_key_that_is_added_is_stopped(pipeline):
     assert (run.success, run.sent) == (True, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "prompt", [lambda row: f"Label {row['text']}", "{id}: {text}"], ids=["function", "field"]
 )
@@ -99,6 +103,7 @@ def test_a_csv_column_that_gains_a_null_shows_one_changed_prompt(pipeline, tmp_p
     assert_stopped(pipeline.run(), "'3 stars for ticket", "'3.0 stars for ticket")
 
 
+@pytest.mark.slow
 def test_a_moved_server_is_told_the_endpoint_id_to_set(answered, provider):
     answered.llm["base_url"] = provider.base_url.replace("/v1", "/moved/v1")
     assert_stopped(answered.run(), f'endpoint_id="{provider.base_url}"')
@@ -114,6 +119,7 @@ def test_it_counts_the_whole_job_however_that_sends(answered, options):
     assert run.billed == 0
 
 
+@pytest.mark.slow
 def test_a_backfill_of_one_bucket_a_run_is_one_job(answered):
     answered.run("plan", **EDITED)
     runs = [
@@ -141,6 +147,7 @@ def test_a_change_accepted_in_a_dry_run_needs_no_config_in_a_later_run(answered)
     assert_stopped(answered.run(prompt="Sort {text}"))
 
 
+@pytest.mark.slow
 def test_an_acceptance_that_was_not_needed_excuses_no_later_accident(answered):
     answered.run(config={"accept_rebuy": True})
     answered.source["text"] += " again"

@@ -11,6 +11,7 @@ from perf_dagster import BatchError
 from tests.support.pipeline import tickets
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelt", [str, Path])
 def test_a_url_is_the_place_that_it_names(pipeline, s3, spelt, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -20,6 +21,7 @@ def test_a_url_is_the_place_that_it_names(pipeline, s3, spelt, tmp_path, monkeyp
     assert not Path("s3:").exists()
 
 
+@pytest.mark.slow
 def test_a_missing_bucket_stops_the_plan_for_free(pipeline, s3):
     run = pipeline.run(destination=f"{s3}-typo/t.parquet")
     assert ("Cannot write the destination" in run.error, run.sent) == (True, 0)

@@ -70,6 +70,7 @@ def test_an_unusable_redo_is_shown_and_the_old_answer_stays(pipeline, provider, 
     assert pipeline.table.equals(good)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("renewal", ["", "not JSON"])
 def test_a_reply_that_a_fixed_validator_accepts_is_kept_too(pipeline, provider, renewal):
     pipeline.source = tickets(3)

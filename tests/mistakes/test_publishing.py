@@ -51,6 +51,7 @@ def test_which_shrinking_is_held(pipeline, before, after, options, mode):
     assert pipeline.run(**options).check["mode"] == mode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"key": None, "dedupe": True}, {"text": "{text}"}], ids=str)
 def test_an_empty_source_is_held_unless_it_is_allowed(pipeline, options):
     pipeline.source = tickets(120)
@@ -137,6 +138,7 @@ def test_a_gate_that_stalls_while_a_newer_run_publishes_writes_nothing(pipeline,
     assert len(pd.read_parquet(tmp_path / "t.parquet") if to_file else pipeline.table) == 25
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_in_flight_only_what_another_run_is_sending(pipeline, provider, tmp_path):
     counts = []
 

@@ -28,6 +28,7 @@ def events(pipeline, run):
     return "\n".join(str(entry) for entry in pipeline.instance.all_logs(run.result.run_id))
 
 
+@pytest.mark.slow
 def test_a_bucket_shows_each_input_beside_its_answer_or_failure_and_says_how_many_more(pipeline, provider):
     pipeline.source = tickets(120).rename(columns={"id": "ticket_id"})
     provider.configure(

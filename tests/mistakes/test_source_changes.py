@@ -75,6 +75,7 @@ NIGHTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 @pytest.mark.parametrize("kind", NIGHTS)
 def test_a_kept_columns_type_does_not_follow_its_values(kind, pipeline):

@@ -71,6 +71,7 @@ def test_replies_wait_while_postgresql_is_read_only(pipeline, postgres, postgres
     assert (run.check["ok"], run.billed) == (300, 300)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delivery", ["live", "batch_api"])
 def test_a_store_works_behind_pgbouncer(pipeline, postgres, postgres_url, delivery):
     pipeline.source = tickets(200)

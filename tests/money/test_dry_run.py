@@ -29,6 +29,7 @@ def test_the_plan_sends_nothing_and_says_why_rows_are_to_be_sent(pipeline, provi
     assert run.sent == other.sent == 0
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 def test_a_sample_of_buckets_puts_the_estimate_within_15_percent(pipeline, provider, bill):
     chance = random.Random(0)

@@ -22,6 +22,7 @@ def renewed(pipeline):
     return list(pipeline.table["id"][pipeline.table["answer"] != "1"])
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 @pytest.mark.parametrize("delivery", ["live", "batch_api"])
 def test_redo_buys_the_named_rows_once(answered, delivery):
@@ -51,6 +52,7 @@ def test_a_dry_run_with_redo_loses_nothing(answered):
     assert (run.sent, run.check["ok"], renewed(answered)) == (0, 20, [])
 
 
+@pytest.mark.slow
 def test_a_redo_that_fails_holds_and_keeps_the_old_answer(answered, provider):
     provider.configure(respond=lambda _: Error(400, "prompt is too long"))
     run = answered.run(config={"redo": [3]})

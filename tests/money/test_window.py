@@ -20,6 +20,7 @@ def test_a_window_that_is_too_short_is_refused(pipeline):
     assert run.sent == 0
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 @pytest.mark.parametrize(
     ("options", "bought"), [({}, 20), ({"dedupe": True, "prompt": "{kind}"}, 1)], ids=str
@@ -36,6 +37,7 @@ def test_an_expired_answer_is_bought_once(pipeline, options, bought):
     assert pipeline.run().billed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.through_dagster
 def test_overlapping_jobs_buy_an_expired_answer_once(pipeline, store_url):
     pipeline.store_url = store_url

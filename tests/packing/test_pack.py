@@ -51,6 +51,7 @@ def test_the_table_is_the_one_that_single_requests_give(run, provider, api, outp
     pd.testing.assert_frame_equal(packed[answers], single[answers])
 
 
+@pytest.mark.slow
 def test_the_cost_is_shared_out_and_is_a_fraction(run, provider):
     result = run(1000)
     stats = provider.stats
@@ -117,6 +118,7 @@ def test_one_bad_row_costs_its_neighbours_no_answer(run, provider, bad, delivery
     assert list(result.table["number"]) == [number for number in range(200) if number != 7]
 
 
+@pytest.mark.slow
 @deliveries
 def test_swapped_answers_stop_the_job_early_and_are_never_published(run, provider, delivery):
     provider.configure(pack_faults={"swap": 0.5})
@@ -273,6 +275,7 @@ def test_a_batch_that_is_out_is_collected_after_the_pack_size_changes(run, provi
     assert provider.stats.billed == 200
 
 
+@pytest.mark.slow
 def test_switching_it_off_is_guarded_and_keep_keeps_packed_answers(run, provider, notebook):
     notebook.source, notebook.options = tickets(1200), OPTIONS
     notebook.publish()

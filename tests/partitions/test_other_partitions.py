@@ -84,6 +84,7 @@ def test_a_key_cannot_lead_a_path_out_of_its_folder(deployment, tmp_path):
     assert "out of the folder" in error.message
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("dear")
 def test_daily_snapshots_are_guarded_against_buying_again(deployment, provider, tmp_path):
     deployment.define([], batch_of(tmp_path / "{partition}.csv", partitions_def=DAILY))

@@ -91,6 +91,7 @@ def test_the_schedule_stops_at_an_asset_with_other_partitions(deployment):
     assert materialized(deployment.tick()) == {"tickets", *four("triage"), "report"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_key", [False, True])
 @pytest.mark.parametrize(("buckets", "reached"), [(4, four("second")), (2, set())])
 def test_a_chained_batch_joins_the_run_if_its_buckets_match(deployment, provider, by_key, buckets, reached):
@@ -104,6 +105,7 @@ def test_a_chained_batch_joins_the_run_if_its_buckets_match(deployment, provider
     assert provider.stats.billed == 20
 
 
+@pytest.mark.slow
 def test_two_batches_of_one_name_are_kept_apart_by_their_prefixes(deployment, provider):
     tickets = source_asset()
     deployment.resources["other"] = OpenAIProvider(base_url=provider.base_url, api="responses")

@@ -79,6 +79,7 @@ def test_a_day_runs_asset_by_asset(deployment, provider, workers):
     assert list(deployment.table("triage", day)["answer"]) == answers_of(day)
 
 
+@pytest.mark.slow
 def test_an_eager_batch_does_not_ask_for_its_held_day_again(deployment, provider):
     provider.configure(respond=lambda call: Error(400) if call.prompt.endswith("ticket 3") else None)
     scheduled(deployment, automation_condition=dg.AutomationCondition.eager())
@@ -103,6 +104,7 @@ def test_an_eager_batch_does_not_ask_for_its_held_day_again(deployment, provider
     assert requested() == set()
 
 
+@pytest.mark.slow
 def test_a_schedule_leaves_a_source_that_another_daily_batch_makes(deployment):
     tickets = source_asset(DAILY)
     triage = batch_of(tickets, partitions_def=DAILY)
@@ -226,6 +228,7 @@ def test_a_database_needs_a_partition_column_before_anything_is_bought(deploymen
     assert "partition_column" in result.failure_data_for_node("triage_plan").error.message
 
 
+@pytest.mark.slow
 @pytest.mark.duckdb_io
 def test_an_unpartitioned_batch_reads_a_partitioned_database_table_whole(deployment, warehouse):
     tickets, query = warehouse

@@ -31,6 +31,7 @@ def test_files_reach_the_provider(pipeline, provider, files, api):
     assert all(sent(call, path.read_bytes()) for call, path in zip(calls, files, strict=True))
 
 
+@pytest.mark.slow
 def test_only_changed_content_is_bought_again(pipeline, files, tmp_path):
     pipeline.run()
     pipeline.source["file"] = [files[0].rename(tmp_path / "moved"), PDF, str(files[2])]

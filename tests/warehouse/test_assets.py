@@ -169,6 +169,7 @@ def test_what_cannot_work_is_refused_when_the_batch_is_defined(options, message)
         llm_batch("triage", **usual | options)
 
 
+@pytest.mark.slow
 def test_yaml_spells_it_all(shop, pipeline, monkeypatch):
     monkeypatch.setenv("WAREHOUSE_URL", shop.url)
     component = LLMBatchComponent.resolve_from_yaml(f"""

@@ -88,6 +88,7 @@ def test_a_new_rule_for_escalating_reaches_rows_behind_the_cursor_and_prune_keep
     assert stored_answers(teams) == 3
 
 
+@pytest.mark.slow
 def test_packed_rows_are_not_bought_again_by_a_full_refresh(nights):
     nights.options["pack"] = 5
     for night in range(2):
@@ -116,6 +117,7 @@ def test_prune_keeps_every_answer_that_the_table_has_and_no_other(nights):
     assert stored_answers(nights) == 3
 
 
+@pytest.mark.slow
 def test_export_does_not_pass_one_night_off_as_the_table(nights, tmp_path):
     for night in range(3):
         nights.write([night], on=night)

@@ -46,6 +46,7 @@ def test_a_quiet_night_succeeds_even_with_no_row_to_read(loaded):
     assert (verdict.mode, verdict.total, loaded.table) == ("all", 0, answers(range(10)))
 
 
+@pytest.mark.slow
 def test_a_hold_moves_no_cursor(loaded):
     loaded.write([10], on=2)
     loaded.write([11], on=3)
@@ -203,6 +204,7 @@ def test_the_shrink_guard_knows_the_whole_table(nights, how):
     assert nights.publish().new == 1
 
 
+@pytest.mark.slow
 def test_any_source_may_hold_only_the_new_rows(nights):
     nights.options |= {"commit": HALF_MAY_FAIL, "keep": "note"}
     nights.provider.configure(respond=failing(1))
