@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo ui test test-slow faults lint bench real-server
+.PHONY: demo ui test test-slow test-newest faults lint bench real-server
 
 demo: $(VENV)/.installed
 	@$(BIN)/perf-dagster demo
@@ -19,6 +19,10 @@ test: $(VENV)/.installed-dev
 test-slow: $(VENV)/.installed-dev .venv-dbt/.installed
 	$(BIN)/pytest -n 2 -m slow tests
 
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/pytest -n 3 --dist worksteal -m "not duckdb_io and not slow" \
+		--ignore tests/policy --ignore tests/store --ignore tests/testing --ignore tests/wire tests
+
 faults: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 tests/faults tests/batch_api tests/policy/test_limiter_runs.py
 
@@ -28,12 +32,18 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-dev
-	$(BIN)/python -m benchmarks $(ARGS)
+bench: .venv-newest/.installed
+	.venv-newest/bin/python -m benchmarks $(ARGS)
 
 # DATA=file.csv measures the model on your own labelled rows: see docs/local-models.md.
 real-server: $(VENV)/.installed-dev .venv-llama/.installed
 	LLAMA_CPP_PYTHON=.venv-llama/bin/python $(BIN)/pytest -s tests/real_server
+
+# Dagster's libraries pin pandas 2 and their own version of Dagster. Without them, we get the newest of both.
+.venv-newest/.installed: pyproject.toml | $(VENV)/.installed-dev
+	$(PYTHON) -m venv $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -e ".[test]" "pandas>=3" uv
+	@touch $@
 
 # dbt needs an older pathspec than mypy, and from 1.12 its install downloads a program from GitHub.
 .venv-dbt/.installed: | $(VENV)/.installed-dev

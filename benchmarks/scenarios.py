@@ -50,7 +50,7 @@ class Entry:
     new_rows: int = 0  # added before each night's run, after the first run
     past_rows: int = 0  # published long before the one night that is measured
 
-    def scaled(self, scale: float) -> "Entry":
+    def scaled(self, scale: float) -> Entry:
         def shrink(rows: int) -> int:
             return rows and max(MIN_ROWS, round(rows * scale))
 

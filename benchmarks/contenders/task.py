@@ -30,7 +30,7 @@ class Task:
     warehouse_url: str = ""
 
     @classmethod
-    def from_command_line(cls) -> "Task":
+    def from_command_line(cls) -> Task:
         parser = argparse.ArgumentParser()
         for field in fields(cls):
             kind = int if field.type is int else str

@@ -1,12 +1,15 @@
 """`llm_batch` and `embedding_batch`, and the `LLMBatch` that they return."""
 
+# So that `inspect.signature`, and Dagster, can read annotations that name what is imported late.
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property, wraps
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from pydantic import BaseModel
@@ -33,16 +36,11 @@ if TYPE_CHECKING:
     from perf_dagster.engine.job import Job
     from perf_dagster.engine.run import RunResult
 
-P = ParamSpec("P")
-Options = TypeVar("Options")
-
 
 class LLMBatch:
     """A batch. Try it with `run`; add its `assets` to `Definitions`, and its `job` or a `schedule`."""
 
-    def __init__(
-        self, definition: BatchDefinition, source: "SourceLike | None", options: AssetOptions
-    ) -> None:
+    def __init__(self, definition: BatchDefinition, source: SourceLike | None, options: AssetOptions) -> None:
         self.key = dg.AssetKey.from_user_string(definition.name)
         self._definition = definition
         self._options = options
@@ -80,7 +78,7 @@ class LLMBatch:
         store: BatchResource | None = None,
         tables: Mapping[str, object] | None = None,
         **plan_options: Any,
-    ) -> "RunResult":
+    ) -> RunResult:
         """Answer a table here and now, with no Dagster run. It publishes nothing.
 
         Answers are stored as in a pipeline, so neither buys again what the other has.
@@ -113,7 +111,7 @@ class LLMBatch:
         store: BatchResource | None = None,
         truth: Mapping[str, str] | None = None,
         fields: Sequence[str] | None = None,
-    ) -> "Comparison":
+    ) -> Comparison:
         """Ask this definition and each variant about the same rows, here and now. Answers are stored.
 
         Args:
@@ -130,7 +128,7 @@ class LLMBatch:
             others = build_variants(self._definition, llm, variants)
             return compare(job, _table(labelled), others, truth=truth, fields=fields)
 
-    def _local_job(self, llm: Provider, store: BatchResource | None) -> AbstractContextManager["Job"]:
+    def _local_job(self, llm: Provider, store: BatchResource | None) -> AbstractContextManager[Job]:
         from perf_dagster.engine.run import local_job
 
         if not isinstance(llm, Provider) or not isinstance(store, BatchResource | None):
@@ -187,7 +185,9 @@ class EmbeddingOptions(_Options):
     text: Prompt
 
 
-def _taking(group: Callable[P, Options]) -> Callable[[Callable[[Options], LLMBatch]], Callable[P, LLMBatch]]:
+def _taking[**P, Options](
+    group: Callable[P, Options],
+) -> Callable[[Callable[[Options], LLMBatch]], Callable[P, LLMBatch]]:
     """Gives a function a dataclass's fields as its parameters, for callers and type checkers alike."""
 
     def decorate(build: Callable[[Options], LLMBatch]) -> Callable[P, LLMBatch]:

@@ -12,7 +12,7 @@ from perf_dagster.assets.run_config import steps
 from perf_dagster.assets.side_tables import side_assets
 from perf_dagster.engine.options import PlanOptions
 
-_Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
+type _Decorator = Callable[[Callable[..., Any]], dg.AssetsDefinition]
 
 
 def build_assets(layout: Layout) -> list[dg.AssetsDefinition]:

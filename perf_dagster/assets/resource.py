@@ -1,5 +1,8 @@
 """The resource that carries the store."""
 
+# So that `inspect.signature`, and Dagster, can read annotations that name what is imported late.
+from __future__ import annotations
+
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import timedelta
@@ -35,20 +38,20 @@ class BatchResource(ResourceWithSecrets):
         repr=False,
     )
 
-    _store: "Store | None" = PrivateAttr(default=None)
+    _store: Store | None = PrivateAttr(default=None)
     _open: ExitStack = PrivateAttr(default_factory=ExitStack)
 
     def url(self) -> str:
         """`store_url`, read from its variable if it names one. It may hold a password."""
         return self.resolved().store_url
 
-    def idempotency_store(self, name: str, window: timedelta | None = None) -> "IdempotencyStore":
+    def idempotency_store(self, name: str, window: timedelta | None = None) -> IdempotencyStore:
         """A durable record of done work for your own assets. Results expire after `window`, if given."""
         store = self._shared_store().idempotency_store(name, window)
         self._open.callback(store.close)
         return store
 
-    def retry_ledger(self, job: str, budget: RetryBudget) -> "RetryLedger":
+    def retry_ledger(self, job: str, budget: RetryBudget) -> RetryLedger:
         """One pool of retries for every step and process that names this job."""
         return self._shared_store().retry_ledger(job, budget)
 
@@ -56,7 +59,7 @@ class BatchResource(ResourceWithSecrets):
         self._open.close()
         self._store = None
 
-    def _shared_store(self) -> "Store":
+    def _shared_store(self) -> Store:
         from perf_dagster.store import Store
 
         if self._store is None:

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, PrivateAttr, model_validator
 from perf_dagster.records import BatchError
 from perf_dagster.wire.urls import MASK
 
-Masker = Callable[[str], str]
+type Masker = Callable[[str], str]
 
 
 def mask_all(secret: str) -> str:

@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import field, fields
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from perf_dagster.records import BatchError
-
-T = TypeVar("T")
 
 
 class Rule(NamedTuple):
@@ -43,7 +41,7 @@ SHARE = Rule("a number above 0 and below 1, such as 0.95", lambda value: 0 < val
 LIST = Rule("a list", lambda value: isinstance(value, Sequence) and not isinstance(value, str))
 
 
-def option(default: T, description: str, rule: Rule | None = None, *, verbatim: bool = False) -> T:
+def option[T](default: T, description: str, rule: Rule | None = None, *, verbatim: bool = False) -> T:
     """A dataclass field. In YAML, a `verbatim` one is taken as written, not as a Jinja template."""
     metadata = {"description": description, "rule": rule, "verbatim": verbatim}
     return field(default=default, metadata=metadata)

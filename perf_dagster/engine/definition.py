@@ -122,7 +122,7 @@ class ProviderSettings:
     limits: StatedLimits = field(default_factory=StatedLimits)
     poll_interval_s: float = 30.0
     prices: Mapping[str, Mapping[str, float]] | None = None
-    second: "ProviderSettings | None" = None  # the resource that `Escalate.provider_key` names
+    second: ProviderSettings | None = None  # the resource that `Escalate.provider_key` names
 
 
 def canonical_json(value: Any) -> bytes:

@@ -30,7 +30,7 @@ from perf_dagster.engine.planning.rebuy import check_rebuy
 from perf_dagster.engine.published import LAST_PERIOD, PUBLISHED_AT, ROW_COUNT, PublishedRows
 from perf_dagster.engine.rounds import Rounds
 from perf_dagster.engine.sending.step import Progress
-from perf_dagster.engine.sink import Event, Sink
+from perf_dagster.engine.sink import Sink
 from perf_dagster.engine.upserts import UpsertRecord
 from perf_dagster.policy import plan_shards, summarize_run
 from perf_dagster.results.tables import Schemas, table_schemas
@@ -71,7 +71,7 @@ class Job:
         self,
         source: object,
         options: PlanOptions | None = None,
-        sink: Sink[Event] | None = None,
+        sink: Sink[object] | None = None,
         load: LoadTable = lambda table: table,
     ) -> PlanReport:
         """Read the source, and record what is still to be sent. It costs nothing."""
@@ -130,7 +130,7 @@ class Job:
                 self.finished_buckets = set(buckets)
 
     @contextmanager
-    def judge(self, sink: Sink[Event] | None = None) -> Iterator[Judgement]:
+    def judge(self, sink: Sink[object] | None = None) -> Iterator[Judgement]:
         """Read every row's outcome, and decide. The verdict is recorded if the block ends well."""
         definition, plan = self.definition, self.own_plan()
         contents = self.plans.contents(plan)
@@ -154,7 +154,7 @@ class Job:
         self.stored.answers.forget_overcome_failures()
         self.plans.end_job(self.id, plan, verdict)
 
-    def publish(self, sink: Sink[Event]) -> Generator[Event, None, Judgement]:
+    def publish[Event](self, sink: Sink[Event]) -> Generator[Event, None, Judgement]:
         """Judge, and have the sink write the failures and, unless the verdict is a hold, the result."""
         with self.plans.gate() as fence, self.judge(sink) as judgement:
             plan, state = judgement.plan, self.plans.batch_state
@@ -179,7 +179,7 @@ class Job:
         purpose: str,
         definition: BatchDefinition | None = None,
         provider: ProviderSettings | None = None,
-    ) -> "Job":
+    ) -> Job:
         """The same job, with plans of its own for another table, which is never published."""
         return Job(
             definition or self.definition,

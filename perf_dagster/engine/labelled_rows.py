@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from perf_dagster.engine.planning.planner import PlanReport
 
 
-def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None) -> "BatchDefinition":
+def for_labelled_rows(definition: BatchDefinition, sheet: Sheet | None = None) -> BatchDefinition:
     """The same requests, without what concerns the published table alone.
 
     If the sheet has the batch's key, a row that is in the source too is bought once for both.
@@ -43,7 +43,7 @@ def for_labelled_rows(definition: "BatchDefinition", sheet: Sheet | None = None)
     )
 
 
-def labelled_job(job: "Job", purpose: str, sheet: Sheet | None = None) -> "Job":
+def labelled_job(job: Job, purpose: str, sheet: Sheet | None = None) -> Job:
     """`sheet` is needed only for planning."""
     aside = job.aside(purpose, for_labelled_rows(job.definition, sheet))
     # Its requests are the job's own, and the `_definition` of their answers must say so.
@@ -51,7 +51,7 @@ def labelled_job(job: "Job", purpose: str, sheet: Sheet | None = None) -> "Job":
     return aside
 
 
-def plan_sheet(job: "Job", sheet: Sheet, truth_columns: Iterable[str], options: PlanOptions) -> "PlanReport":
+def plan_sheet(job: Job, sheet: Sheet, truth_columns: Iterable[str], options: PlanOptions) -> PlanReport:
     rows = job.definition.rows
     if rows.source_key:
         sheet.keys(rows.source_key)
@@ -81,7 +81,7 @@ class Answers(NamedTuple):
     cost_usd: float | None  # whichever job paid it
 
 
-def read_answers(job: "Job", fields: list[str]) -> Answers:
+def read_answers(job: Job, fields: list[str]) -> Answers:
     plan = job.own_plan()
     contents = job.plans.contents(plan)
     contents.copy_to_duplicates()

@@ -26,7 +26,7 @@ STOPPING = f"Stopping. Calls in flight have up to {DRAIN_S:.0f} s to finish and 
 class Rounds:
     """Each round is an ordinary step of the job, so the cap, the retry pool and the leases hold for all."""
 
-    def __init__(self, job: "Job", contents: PlanContents, on_progress: Callable[[Progress], None]) -> None:
+    def __init__(self, job: Job, contents: PlanContents, on_progress: Callable[[Progress], None]) -> None:
         self.job = job
         self.stored = job.stored
         self.reader = job.reader

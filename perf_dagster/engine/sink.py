@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import Generic, TypeVar
 
 from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.results.tables import Schemas
 
-Event = TypeVar("Event")
 
-
-class Sink(ABC, Generic[Event]):
+class Sink[Event](ABC):
     # The tables ("result", "failures") that are emptied and refilled in place, and so cannot change shape.
     fixed_columns: Collection[str] = ()
 

@@ -26,7 +26,7 @@ class Spill:
         self._rows: dict[int, int] = defaultdict(int)
         self._bytes: dict[int, float] = defaultdict(float)
 
-    def __enter__(self) -> "Spill":
+    def __enter__(self) -> Spill:
         return self
 
     def __exit__(self, *_: object) -> None:

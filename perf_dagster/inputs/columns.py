@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from perf_dagster.inputs.cells import BrokenCell, plain, spell
 
-Column: TypeAlias = "pa.Array | pa.ChunkedArray | list[Any]"
+type Column = pa.Array | pa.ChunkedArray | list[Any]
 
 _ALWAYS_TEXT = {str, int, float, bool, Decimal, dt.date, dt.datetime, type(None)}
 
@@ -57,7 +57,7 @@ def values_of(column: Column) -> list[Any]:
         column = column.cast(as_digits).cast(replacing(kind, pa.types.is_float32, pa.float64()))
     try:
         return list(map(plain, column.to_pylist(maps_as_pydicts="lossy")))
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return list(map(_value_or_broken, column))
 
 

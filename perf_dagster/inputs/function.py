@@ -1,7 +1,7 @@
 """Prompt functions: the row that they are given, and what becomes of what they return or raise."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from perf_dagster.inputs.cells import BrokenCell
 from perf_dagster.inputs.columns import Column, ColumnValues
@@ -11,7 +11,7 @@ from perf_dagster.inputs.messages import Rendered, WithFiles, encode_prompt
 from perf_dagster.inputs.names import ColumnNames
 from perf_dagster.records import BatchError
 
-PromptFunction: TypeAlias = Callable[[Mapping[str, Any]], Any]
+type PromptFunction = Callable[[Mapping[str, Any]], Any]
 
 
 class _NoColumn(KeyError):

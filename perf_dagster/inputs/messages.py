@@ -1,7 +1,7 @@
 """From what a template or a prompt function gives to the one canonical form of a request."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,7 +22,7 @@ class WithFiles(NamedTuple):
     files: list[FileRef]
 
 
-Rendered: TypeAlias = bytes | WithFiles | Problem
+type Rendered = bytes | WithFiles | Problem
 
 
 def encode_text(text: str) -> bytes:

@@ -16,7 +16,7 @@ class NestedDtype(pd.ArrowDtype):
     def __str__(self) -> str:
         return "object"
 
-    def construct_array_type(self) -> type["NestedArray"]:
+    def construct_array_type(self) -> type[NestedArray]:
         return NestedArray
 
 

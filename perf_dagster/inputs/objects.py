@@ -83,7 +83,7 @@ def arrow_type(values: list[Any], *, one_number_type: bool = False) -> pa.DataTy
             return array.type
         fits_parquet = "struct<>" not in str(array.type)
         return array.type if fits_parquet and array.to_pylist() == values else None
-    except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError):
+    except pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError:
         return None
 
 

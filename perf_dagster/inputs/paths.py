@@ -9,7 +9,7 @@ from upath import UPath
 
 from perf_dagster.records import BatchError
 
-Location = Path | UPath  # a local file is always a Path
+type Location = Path | UPath  # a local file is always a Path
 
 # One slash is enough, because `Path("s3://a/b")` holds "s3:/a/b". One letter is a Windows drive.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+]+):/{1,2}(.*)", re.DOTALL)

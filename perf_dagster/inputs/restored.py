@@ -61,7 +61,7 @@ def _texts(column: pa.ChunkedArray, origin: Origin) -> pa.Array:
 def _as_text(value: Any) -> str | None:
     try:
         return None if is_missing(value) else spell(value).encode().decode()
-    except (RowError, UnicodeEncodeError):
+    except RowError, UnicodeEncodeError:
         return objects.dump(value)
 
 
@@ -70,7 +70,7 @@ def _to_series(column: pa.ChunkedArray, origin: Origin) -> Any:
         return pd.Series(_ARROW_ARRAYS[origin.dtype](column))
     try:
         series = _nullable_series(column, origin)
-    except (OverflowError, ValueError):  # an infinite date, or a time with nanoseconds
+    except OverflowError, ValueError:  # an infinite date, or a time with nanoseconds
         return pd.Series(NestedArray(column))
     if origin.categories is None:
         return _with_dtype(series, origin.dtype)

@@ -20,7 +20,7 @@ from perf_dagster.inputs.template import Template
 from perf_dagster.records import BatchError, Problem
 
 # Told of each rendered block: its first row's position, its rows, and the columns that the prompt read.
-OnInputs = Callable[[int, int, Mapping[str, Column]], None]
+type OnInputs = Callable[[int, int, Mapping[str, Column]], None]
 
 
 def read_rows(source: object, spec: RowSpec, on_inputs: OnInputs | None = None) -> Iterator[RowChunk]:

@@ -3,6 +3,7 @@
 import codecs
 import copy
 import inspect
+from annotationlib import Format
 from collections.abc import Sequence
 from typing import Any
 
@@ -71,7 +72,7 @@ class RowSpec:
             may_read = [*self.named_columns, *mentioned(self.prompt.text), *self._system_fields]
         return ReadOptions(self.named_columns, self.source_key, keep, may_read, self.encoding)
 
-    def for_source(self, names: ColumnNames) -> "RowSpec":
+    def for_source(self, names: ColumnNames) -> RowSpec:
         """The spec with its template read against the source's columns, after the checks that need them."""
         for column, field in self._system_fields.items():
             if column in names:
@@ -94,7 +95,7 @@ def _checked_encoding(encoding: str) -> str:
     try:
         "".encode(encoding)
         return codecs.lookup(encoding).name
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise BatchError(
             f'`encoding` must name a text encoding, such as "cp1252" or "gbk", not {encoding!r}.'
         ) from None
@@ -116,7 +117,7 @@ def _checked(function: PromptFunction) -> PromptFunction:
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise BatchError("The prompt function must return its prompt: it cannot be async or a generator.")
     try:
-        inspect.signature(function).bind({})
+        inspect.signature(function, annotation_format=Format.FORWARDREF).bind({})
     except TypeError as error:
         raise BatchError(f"The prompt function must take one argument, the row: {error}.") from None
     except ValueError:

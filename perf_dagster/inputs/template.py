@@ -48,7 +48,7 @@ class Template:
         try:
             if any(map(attachments_in, cells)):
                 return encode_prompt(self._parts(cells))
-            return encode_text(self._pattern % tuple(map(Field.text, self._fields, cells)))
+            return encode_text(self._pattern % tuple(map(Field.text, self._fields, cells, strict=True)))
         except RowError as error:
             return error.problem
 

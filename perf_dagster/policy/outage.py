@@ -1,9 +1,6 @@
 """Tells a provider that is down from rows that fail, so that neither pays for the other."""
 
 import math
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 # Runs are counted in the order of sending. Failures come back sooner than answers, so in the order
 # of arrival even a healthy provider shows long runs of them.
@@ -15,7 +12,7 @@ LONGEST_PROBE_GAP_S = 10.0
 PROBE_GAP_SHARE = 0.25  # of the outage so far, which bounds how late its end is noticed
 
 
-class Outage(Generic[T]):
+class Outage[T]:
     """Holds each failed call until it is `blamed` (others succeed) or `excused` (nothing does).
 
     Only calls whose rows have never been blamed are evidence of an outage: a run of rows that are

@@ -6,12 +6,10 @@ wrong parameter answers every row with 400.
 
 import math
 from collections.abc import Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from perf_dagster.policy.row_state import UNBLAMED, RowState
 from perf_dagster.records import Fault, FaultKind
-
-T = TypeVar("T")
 
 REFUSALS = (FaultKind.REJECTED, FaultKind.BAD_REQUEST, FaultKind.FATAL)
 RUN_TO_STOP = 16
@@ -47,14 +45,14 @@ def blames_rows(
     return answered_now and job_causes <= _MAY_BE_ONE_ROWS
 
 
-class _Refusal(NamedTuple, Generic[T]):
+class _Refusal[T](NamedTuple):
     sent_at: float
     refused_at: float
     rows: list[T]
     fault: Fault
 
 
-class Refusals(Generic[T]):
+class Refusals[T]:
     """Holds each refused call until it is `blamed`, or the job turns out to be at fault."""
 
     def __init__(self, *, workers: int, tolerated_rate: float) -> None:

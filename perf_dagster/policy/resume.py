@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -25,22 +25,20 @@ class Keyed(Protocol):
     def key(self) -> Any: ...
 
 
-Item = TypeVar("Item", bound=Keyed | Mapping[str, Any])
-Key_contra = TypeVar("Key_contra", contravariant=True)
-
-
-class PeekableStore(Protocol[Key_contra]):
-    def peek_many(self, keys: Sequence[Key_contra], /) -> Sequence[IdempotencyLookup]:
+class PeekableStore[Key](Protocol):
+    def peek_many(self, keys: Sequence[Key], /) -> Sequence[IdempotencyLookup]:
         """One lookup for each key, in the same order. It claims nothing."""
 
 
-class ResumePlan(Struct, Generic[Item], frozen=True):
+class ResumePlan[Item: Keyed | Mapping[str, Any]](Struct, frozen=True):
     todo: list[Item]
     reused: int
     in_flight: int
 
 
-def plan_resume(items: Iterable[Item], store: PeekableStore[Any]) -> ResumePlan[Item]:
+def plan_resume[Item: Keyed | Mapping[str, Any]](
+    items: Iterable[Item], store: PeekableStore[Any]
+) -> ResumePlan[Item]:
     """Pick the items, in order, that have no answer and that nobody is working on."""
     items = list(items)
     states = [lookup.state for lookup in store.peek_many(_keys_of(items))]

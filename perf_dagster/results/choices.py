@@ -51,7 +51,7 @@ def _wrong_choices(document: Any, detail: ErrorDetails) -> Iterator[tuple[Any, A
         if isinstance(node, dict | list):
             try:
                 holder, last, node = node, step, node[step]  # type: ignore[index]
-            except (KeyError, IndexError, TypeError):
+            except KeyError, IndexError, TypeError:
                 continue  # the label of a union's branch, not a place in the document
     context = detail["ctx"]
     if detail["type"] == "union_tag_invalid" and isinstance(node, dict):

@@ -141,7 +141,7 @@ def _fitted(declared: Schema, value: Any, definitions: Schema) -> Schema:
     else:
         try:
             column_of(declared, definitions).cell(value)
-        except (ValueError, TypeError, AttributeError):
+        except ValueError, TypeError, AttributeError:
             return _schema_of(value)
         return declared
     return declared if fitted == node else fitted

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-Node = Mapping[str, Any]
+type Node = Mapping[str, Any]
 
 _FIELD_TYPES = ("model-field", "typed-dict-field", "dataclass-field")
 

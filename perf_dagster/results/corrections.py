@@ -30,7 +30,7 @@ MODEL_NAME = "correction"  # in the `_model` column
 PARTITION = "_partition"  # of a sheet: where its row was found
 INVALID_CORRECTION = "invalid correction"
 
-Correction = dict[str, Any]  # JSON values, by field
+type Correction = dict[str, Any]  # JSON values, by field
 
 
 class CorrectedRow(NamedTuple):
@@ -89,7 +89,7 @@ class Corrector:
         return decode_json(cell) if cell is not None and self._fields[name].column.is_json else cell
 
 
-def with_corrections(outcomes: "Outcomes", rows: pa.Table, corrector: Corrector) -> "Outcomes":
+def with_corrections(outcomes: Outcomes, rows: pa.Table, corrector: Corrector) -> Outcomes:
     """The outcomes of some plan rows, with their corrections laid over them. A pending row stays pending."""
     marked = rows.select(["position", "key", COLUMN]).filter(rows[COLUMN].is_valid())
     by_position = {row["position"]: row for row in marked.to_pylist()}

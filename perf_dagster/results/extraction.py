@@ -4,11 +4,9 @@ import json
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-
-T = TypeVar("T")
 
 MAX_BROKEN_DRAFTS = 16  # reporting each costs a pass over the reply
 
@@ -39,7 +37,7 @@ def after_reasoning(text: str) -> str:
     return text[position:].lstrip() if position else text
 
 
-def read_json(text: str, validate: Callable[[str, Any], T]) -> T:
+def read_json[T](text: str, validate: Callable[[str, Any], T]) -> T:
     """Give `validate` the reply's answer, as text and decoded.
 
     In a reply that is not plain JSON, the answer is the last object after any reasoning, if it is the
@@ -47,7 +45,7 @@ def read_json(text: str, validate: Callable[[str, Any], T]) -> T:
     """
     try:
         document = decode_json(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return _final_answer(text, lambda found: validate(found, decode_json(found)))
     return validate(text, document)
 
@@ -80,7 +78,7 @@ def decode_json(text: str) -> Any:
     return _decode_pairs(text)
 
 
-def _final_answer(text: str, validate: Callable[[str], T]) -> T:
+def _final_answer[T](text: str, validate: Callable[[str], T]) -> T:
     found = _json_after_reasoning(text)
     if not found:
         raise ValueError("the reply holds no JSON object")

@@ -35,6 +35,6 @@ def _pandas_metadata(table: pa.Table) -> str:
     for column in metadata["columns"]:
         try:
             pd.api.types.pandas_dtype(column["numpy_type"])
-        except (TypeError, NotImplementedError):  # pandas cannot read the name of every dtype that it has
+        except TypeError, NotImplementedError:  # pandas cannot read the name of every dtype that it has
             column["numpy_type"] = "object"
     return json.dumps(metadata)

@@ -186,7 +186,7 @@ class Answers:
         added: Any = self._db.write(lambda connection: connection.execute(insert).inserted_primary_key)
         return int(added.id)
 
-    def origins(self) -> "Origins":
+    def origins(self) -> Origins:
         return Origins(self._db, self._batch)
 
 

@@ -24,7 +24,7 @@ _TABLES = [
 ]
 _PAID_FOR = (schema.answers, schema.submissions, schema.tallies)
 
-Page = list[tuple[Any, ...]]
+type Page = list[tuple[Any, ...]]
 
 
 def copy_store(source: Database, target: Database) -> bool:
@@ -114,4 +114,4 @@ def _with_json_as_text(columns: list[sa.Column[Any]], rows: Any) -> Page:
         is_json = isinstance(column.type, sa.JSON) and not (value is None and column.nullable)
         return json.dumps(value) if is_json else value
 
-    return [tuple(map(as_text, columns, row)) for row in rows]
+    return [tuple(map(as_text, columns, row, strict=True)) for row in rows]

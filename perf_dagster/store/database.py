@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -15,8 +15,7 @@ from perf_dagster.store.dialects import Rows, connect
 from perf_dagster.store.dialects import StoreError as StoreError
 from perf_dagster.store.url import parse_url
 
-T = TypeVar("T")
-Columns = Iterable[sa.Column[Any]]
+type Columns = Iterable[sa.Column[Any]]
 
 ROWS_PER_STATEMENT = 3_000
 PARAMETERS_PER_STATEMENT = 32_766  # SQLite's limit
@@ -44,7 +43,7 @@ class Database:
     def close(self) -> None:
         self.dialect.engine.dispose()
 
-    def with_timeout(self, seconds: Callable[[], float]) -> "Database":
+    def with_timeout(self, seconds: Callable[[], float]) -> Database:
         """The same connections, for a caller that waits for a failing store this long.
 
         `seconds` is asked after each failure, so a wait that is under way can be cut short.
@@ -53,7 +52,7 @@ class Database:
         view._timeout_s = seconds
         return view
 
-    def read(self, work: Callable[[sa.Connection], T]) -> T:
+    def read[T](self, work: Callable[[sa.Connection], T]) -> T:
         failing_since = None
         while True:
             try:
@@ -75,7 +74,7 @@ class Database:
                     self.warn(f"Waiting for the store at {self.name}: {cause}")
                 time.sleep(min(1.0, 0.02 + (now - failing_since) / 4))
 
-    def write(self, work: Callable[[sa.Connection], T], *, lock: str | None = None) -> T:
+    def write[T](self, work: Callable[[sa.Connection], T], *, lock: str | None = None) -> T:
         def transaction(connection: sa.Connection) -> T:
             with self._writer:
                 try:
@@ -141,6 +140,6 @@ def replace_where(columns: Columns, condition: str = "true") -> str:
     return f"DO UPDATE SET {values} WHERE {condition}"
 
 
-def pieces(items: Sequence[T], size: int = ROWS_PER_STATEMENT) -> Iterator[Sequence[T]]:
+def pieces[T](items: Sequence[T], size: int = ROWS_PER_STATEMENT) -> Iterator[Sequence[T]]:
     for start in range(0, len(items), size):
         yield items[start : start + size]

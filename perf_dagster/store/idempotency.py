@@ -34,7 +34,7 @@ class Key(Struct, frozen=True, gc=False):
     revision: int = 0  # it is done once its answer has reached this
 
 
-Keys = Sequence[str] | Sequence[Key]
+type Keys = Sequence[str] | Sequence[Key]
 
 
 class IdempotencyStore:

@@ -35,7 +35,7 @@ class Lease:
         )
         threading.Thread(target=self._beat, name="perf-dagster-lease", daemon=True).start()
 
-    def __enter__(self) -> "Lease":
+    def __enter__(self) -> Lease:
         return self
 
     def __exit__(self, *_: object) -> None:

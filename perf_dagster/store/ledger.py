@@ -172,7 +172,7 @@ class Ledger:
         self.own.granted_usd = grant.usd
         return grant
 
-    def charge_to(self, reservation: "Ledger", retries: int) -> None:
+    def charge_to(self, reservation: Ledger, retries: int) -> None:
         """Move a provider batch's charges to the ledger that set money and retries aside for it."""
         reservation.own = Tally(retries=retries, charged_usd=self.own.charged_usd)
         self.own.charged_usd = 0.0

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from alembic.operations import Operations
 
 
-def _create_tables(op: "Operations") -> None:
+def _create_tables(op: Operations) -> None:
     def table(name: str, key: dict[str, Any], required: dict[str, Any], *more: Any, **optional: Any) -> None:
         op.create_table(
             PREFIX + name,
@@ -73,7 +73,7 @@ def _create_tables(op: "Operations") -> None:
     op.create_index(PREFIX + "plans_of_period", PREFIX + "plans", ["batch", "period"])
 
 
-def _add_deployments(op: "Operations") -> None:
+def _add_deployments(op: Operations) -> None:
     """Format 2. Old plans and jobs go to the unnamed deployment, where their own can find them."""
     op.rename_table(PREFIX + "setbacks", PREFIX + "failed_attempts")
     op.rename_table(PREFIX + "plan_twins", PREFIX + "plan_duplicates")
@@ -88,7 +88,7 @@ def _add_deployments(op: "Operations") -> None:
     _fill_spending(op)
 
 
-def _add_published_at(op: "Operations") -> None:
+def _add_published_at(op: Operations) -> None:
     """Format 1 did not say when an answer was last published, so its last job may have published any.
 
     As the column's default, that time costs no pass over the answers. Every later insert names the column.
@@ -99,7 +99,7 @@ def _add_published_at(op: "Operations") -> None:
     )
 
 
-def _fill_spending(op: "Operations") -> None:
+def _fill_spending(op: Operations) -> None:
     """Format 1 has each job's dollars, which count on the day that it began, and no tokens."""
 
     def read(columns: str, table: str, rest: str = "") -> Sequence[Any]:
@@ -134,7 +134,7 @@ def _fill_spending(op: "Operations") -> None:
         op.bulk_insert(sa.table(PREFIX + "spending", *map(sa.column, rows[0])), rows)
 
 
-def _add_spending_and_row_states(op: "Operations") -> None:
+def _add_spending_and_row_states(op: Operations) -> None:
     """Part of format 2."""
     for table, name, kind, default in (
         ("failed_attempts", "origin", sa.Integer, None),
@@ -168,7 +168,7 @@ def _add_spending_and_row_states(op: "Operations") -> None:
     )
 
 
-def _add_upserted_rows(op: "Operations") -> None:
+def _add_upserted_rows(op: Operations) -> None:
     """Part of format 2."""
     table = op.create_table(
         PREFIX + "upserted",
@@ -184,7 +184,7 @@ def _add_upserted_rows(op: "Operations") -> None:
     )
 
 
-def _give_jobs_a_deployment(op: "Operations") -> None:
+def _give_jobs_a_deployment(op: Operations) -> None:
     """The key changes, so the table is made anew. A verdict was the text "<mode>: <reason>"."""
     jobs = [dict(job) for job in op.get_bind().execute(sa.text(f"SELECT * FROM {PREFIX}jobs")).mappings()]
     for job in jobs:
@@ -202,7 +202,7 @@ def _give_jobs_a_deployment(op: "Operations") -> None:
     op.bulk_insert(table, jobs)
 
 
-def _move_columns_to_state(op: "Operations") -> None:
+def _move_columns_to_state(op: Operations) -> None:
     """Format 1 knew the result's column names, and not their types."""
     state = op.create_table(
         PREFIX + "state",
@@ -225,7 +225,7 @@ def _move_columns_to_state(op: "Operations") -> None:
 
 
 # A store's format version is the number of steps that it has been through.
-STEPS: list[Callable[["Operations"], None]] = [_create_tables, _add_deployments]
+STEPS: list[Callable[[Operations], None]] = [_create_tables, _add_deployments]
 
 
 def migrate(db: Database) -> str:

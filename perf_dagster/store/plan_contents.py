@@ -99,7 +99,7 @@ class PlanContents:
         found = [table for _, table in self.scan(PartKind.ROWS, shards)]
         return pa.concat_tables(found) if found else None
 
-    def ids_missing_from(self, other: "PlanContents") -> Iterator[list[bytes]]:
+    def ids_missing_from(self, other: PlanContents) -> Iterator[list[bytes]]:
         for part, rows in self.scan(PartKind.ROWS):
             ids, theirs = rows["id"], other.rows_in(part.shards)
             yield (ids if theirs is None else ids.filter(pc.invert(pc.is_in(ids, theirs["id"])))).to_pylist()

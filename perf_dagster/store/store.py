@@ -39,7 +39,7 @@ class Store:
             raise
 
     @classmethod
-    def existing(cls, url: str) -> "Store":
+    def existing(cls, url: str) -> Store:
         """Open a store, and create none."""
         parsed = parse_url(url)
         if parsed.get_backend_name() == "sqlite" and not (path := sqlite_file(parsed)).is_file():
@@ -49,7 +49,7 @@ class Store:
                 raise NoStoreError(f"There is no store in the database at {db.name}.")
         return cls(url)
 
-    def __enter__(self) -> "Store":
+    def __enter__(self) -> Store:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -58,7 +58,7 @@ class Store:
     def close(self) -> None:
         self.db.close()
 
-    def batch(self, name: str) -> "StoredBatch":
+    def batch(self, name: str) -> StoredBatch:
         return StoredBatch(self.db, self._register(BATCH_PREFIX + name), name)
 
     def batch_names(self) -> list[str]:
@@ -89,7 +89,7 @@ class StoredBatch:
         self.submissions = Submissions(db, id)
         self._recorded = (plans.c.batch == id) & plans.c.sequence.is_not(None)
 
-    def with_timeout(self, seconds: Callable[[], float]) -> "StoredBatch":
+    def with_timeout(self, seconds: Callable[[], float]) -> StoredBatch:
         """The same batch, whose parts all wait this long for a store that is failing."""
         return StoredBatch(self.db.with_timeout(seconds), self.id, self.name)
 

@@ -16,7 +16,7 @@ JSON = b"content-type: application/json\r\n"
 PING_S = 0.05  # how often a stream that waits for its reply gives a sign of life
 REASONS = {status.value: status.phrase for status in HTTPStatus}
 
-Delivery = bytes | Drop | Hang
+type Delivery = bytes | Drop | Hang
 
 
 class Request(msgspec.Struct, gc=False):
@@ -76,7 +76,7 @@ def raw_response(raw: Raw) -> bytes:
 class Connection(asyncio.Protocol):
     """Hands each request to `handle`, which answers, now or later, through `send` or `deliver`."""
 
-    def __init__(self, handle: Callable[[Request, "Connection"], None], connected: set["Connection"]) -> None:
+    def __init__(self, handle: Callable[[Request, Connection], None], connected: set[Connection]) -> None:
         self._handle = handle
         self._connected = connected
         self._parser = httptools.HttpRequestParser(self)
@@ -150,7 +150,7 @@ class Connection(asyncio.Protocol):
             return
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError, httptools.HttpParserUpgrade:
             self._refuse(400)
 
     # Called by the parser.

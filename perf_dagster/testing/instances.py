@@ -12,8 +12,8 @@ from rstr.xeger import Xeger
 
 from perf_dagster.testing.script import Rejected
 
-Schema = dict[str, Any]
-Maker = Callable[[int, int], Any]  # (seed, references followed so far) -> value
+type Schema = dict[str, Any]
+type Maker = Callable[[int, int], Any]  # (seed, references followed so far) -> value
 
 SHRINK_DEPTH = 3  # this many references down, lists are as short as allowed and unions are null
 MAX_MIN_SIZE = 100_000  # the most that a schema may demand as minItems or minLength

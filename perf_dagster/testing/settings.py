@@ -63,7 +63,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     record: bool = True
     count_prompts: bool = True
 
-    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+    def changed(self, changes: Mapping[str, Any]) -> Settings:
         try:
             return msgspec.convert({**msgspec.structs.asdict(self), **changes}, Settings)
         except msgspec.ValidationError as error:

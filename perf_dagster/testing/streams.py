@@ -13,7 +13,7 @@ from perf_dagster.testing.http import chunk
 PIECE_CHARS = 16
 LAST_CHUNK = chunk(b"")
 
-Body = dict[str, Any]
+type Body = dict[str, Any]
 
 
 class Framing(NamedTuple):

@@ -13,7 +13,7 @@ from sqlalchemy.types import UserDefinedType
 from perf_dagster.records import BatchError
 
 LOCK_TIMEOUT_S = 300
-Statement = sa.ClauseElement | str
+type Statement = sa.ClauseElement | str
 
 
 class StreamError(Exception):

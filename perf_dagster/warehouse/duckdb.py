@@ -48,7 +48,9 @@ class DuckDbConnection(Connection):
         reader = self._connection.sql(query).to_arrow_reader(BATCH_ROWS)
 
         def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
-            return pa.record_batch(list(map(_portable, batch.columns, types)), batch.schema.names)
+            return pa.record_batch(
+                list(map(_portable, batch.columns, types, strict=True)), batch.schema.names
+            )
 
         schema = converted(pa.RecordBatch.from_pylist([], reader.schema)).schema
         return self._reader(schema, map(converted, reader))

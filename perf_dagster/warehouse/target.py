@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from perf_dagster.warehouse.connection import CatalogType, Connection, quote, quoted
 
-Partition = tuple[str, str]  # a column, and this partition's value in it
+type Partition = tuple[str, str]  # a column, and this partition's value in it
 
 
 class Target:

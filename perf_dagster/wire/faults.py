@@ -200,7 +200,7 @@ def _parse(body: bytes) -> _Error:
     text = body.decode(errors="replace").strip()
     try:
         error = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         title = re.search(r"<title>([^<]*)</title>", text, re.IGNORECASE)  # a proxy's error page
         return _Error(title[1] if title else text, [])
     if isinstance(error, list) and error:  # Gemini

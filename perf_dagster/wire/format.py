@@ -13,7 +13,7 @@ from perf_dagster.wire.streams import ReplyStream
 
 # Takes a request's method, URL, headers and body, and returns the headers to add. It is called in a
 # thread, so it may wait for fresh credentials. A BatchError from it stops the job in its own words.
-Signer = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
+type Signer = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
 
 
 class Request(Struct, kw_only=True):

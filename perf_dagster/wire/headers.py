@@ -50,7 +50,7 @@ def retry_after_s(header: Callable[[str], str | None]) -> float | None:
     try:
         date = parsedate_tz(text)
         return max(0.0, mktime_tz(date) - time.time()) if date else None
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -35,7 +35,7 @@ _EVENTS = re.compile("event-?stream", re.IGNORECASE)  # server-sent events, or A
 # wreq's errors share no base class.
 _ERRORS = (TimeoutError, *(getattr(wreq, name) for name in wreq.exceptions.__all__))
 
-HeaderLookup = Callable[[str], str | None]
+type HeaderLookup = Callable[[str], str | None]
 
 
 class Answer(Struct, gc=False):

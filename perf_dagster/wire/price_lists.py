@@ -110,7 +110,7 @@ class PublishedPrices:
     @classmethod
     def find(
         cls, address: str, model_name: str, params: Mapping[str, Any], *, batch: bool
-    ) -> "PublishedPrices | None":
+    ) -> PublishedPrices | None:
         if (found := find_model(address, model_name)) is None:
             return None
         provider, model = found

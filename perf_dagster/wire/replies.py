@@ -25,7 +25,7 @@ def read_replies(format: WireFormat, body: bytes, sizes: Sequence[int]) -> list[
     try:
         try:
             return format.replies(body, sizes)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError, UnicodeDecodeError:
             return format.replies(mended(body), sizes)
     except CallError as error:
         return error.fault

@@ -27,17 +27,23 @@ def test_wording_and_the_kind_of_source_do_not_count(tmp_path):
 @pytest.mark.parametrize("prompt", ["{text} {n}", lambda row: f"{row['text']} {row['n']}"])
 def test_only_the_fields_that_are_read_count(prompt):
     assert inputs(prompt, other=["p", "q"]) == inputs(prompt)
-    assert list(map(same_inputs, inputs(prompt), inputs(prompt, n=[8, None]))) == [False, True]
+    assert list(map(same_inputs, inputs(prompt), inputs(prompt, n=[8, None]), strict=True)) == [False, True]
     assert not same_inputs(inputs(prompt)[0], inputs(prompt, text=["7", ""], n=["é", ""])[0])
 
 
 @pytest.mark.parametrize("prompt", ["{text}", "{text} {n} {other}", "{text} {other}"])
 def test_a_field_that_is_gained_or_lost_changes_no_row(prompt):
-    assert list(map(same_inputs, inputs("{text} {n}"), inputs(prompt, text=["é", "new"]))) == [True, False]
+    assert list(map(same_inputs, inputs("{text} {n}"), inputs(prompt, text=["é", "new"]), strict=True)) == [
+        True,
+        False,
+    ]
 
 
 def test_a_renamed_column_changes_no_row():
-    assert list(map(same_inputs, inputs("{text}"), inputs("{body}", body=["é", "new"]))) == [True, False]
+    assert list(map(same_inputs, inputs("{text}"), inputs("{body}", body=["é", "new"]), strict=True)) == [
+        True,
+        False,
+    ]
 
 
 def test_an_edited_attachment_changes_its_row(tmp_path):
@@ -49,4 +55,4 @@ def test_an_edited_attachment_changes_its_row(tmp_path):
         by_function = inputs(lambda row: Image(row["path"]), path=list(map(str, paths)))
         return by_function + inputs("{photo}", photo=list(map(Image, paths)))
 
-    assert list(map(same_inputs, both(PNG, PNG), both(PNG, PNG + b"!"))) == [True, False] * 2
+    assert list(map(same_inputs, both(PNG, PNG), both(PNG, PNG + b"!"), strict=True)) == [True, False] * 2

@@ -39,7 +39,7 @@ class Part(BaseModel):
 
 
 class Tree(BaseModel):
-    children: list["Tree"]
+    children: list[Tree]
 
 
 def judged(model, text):

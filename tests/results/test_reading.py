@@ -298,7 +298,7 @@ def test_what_no_table_can_hold_is_refused_at_once(model, words):
 
 
 class Tree(BaseModel):
-    children: list["Tree"] = Field(default_factory=list)
+    children: list[Tree] = Field(default_factory=list)
 
 
 class Everything(BaseModel):

@@ -20,8 +20,8 @@ class Colour(Enum):
 
 class Tree(BaseModel):
     colour: Colour = Field(description="Its colour")
-    left: "Tree | None"
-    children: list["Tree"]
+    left: Tree | None
+    children: list[Tree]
 
 
 class Cat(BaseModel):

@@ -42,8 +42,8 @@ class Review(BaseModel):
 
 class Tree(BaseModel):
     name: str
-    first: "Tree | None" = Field(description="The first child")
-    rest: list["Tree"]
+    first: Tree | None = Field(description="The first child")
+    rest: list[Tree]
 
 
 def schema_of(name="Answer", **fields):

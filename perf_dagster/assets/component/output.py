@@ -35,8 +35,8 @@ class OutputField(dg.Model):
 
     type: ScalarName | None = None
     enum: list[StrictStr | StrictInt] | None = Field(None, min_length=1, description="The allowed values.")
-    items: "ScalarName | OutputField | None" = Field(None, description="Makes a list of these.")
-    fields: "dict[str, ScalarName | OutputField] | None" = Field(None, description="Makes a nested object.")
+    items: ScalarName | OutputField | None = Field(None, description="Makes a list of these.")
+    fields: dict[str, ScalarName | OutputField] | None = Field(None, description="Makes a nested object.")
     description: str | None = Field(None, description="Shown to the model.")
     optional: bool = Field(False, description="Allows null.")
     minimum: int | float | None = None

@@ -22,7 +22,7 @@ from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plans
 from perf_dagster.wire import FORMATS
 
-Mask = npt.NDArray[np.bool_]  # by position in the source
+type Mask = npt.NDArray[np.bool_]  # by position in the source
 
 _NOT_REBUILT = (
     "so the published table cannot be rebuilt from the store. Read the asset itself, or export the newest "

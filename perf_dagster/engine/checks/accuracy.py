@@ -47,7 +47,7 @@ class AccuracyCheck(EarlyCheck):
             "judges by labelled rows that are asked before the table is bought."
         )
 
-    def plan(self, job: "Job", report: "PlanReport", options: PlanOptions, load: LoadTable) -> "PlanReport":
+    def plan(self, job: Job, report: PlanReport, options: PlanOptions, load: LoadTable) -> PlanReport:
         accuracy, output = self._accuracy, job.definition.output
         sheet = labelled_sheet(load(accuracy.labelled), job.definition.rows, accuracy.truth)
         truth = right_values(sheet, output, accuracy.truth)
@@ -67,10 +67,10 @@ class AccuracyCheck(EarlyCheck):
             contents.add(PartKind.TRUTH, [(range(SHARDS), truth)])
         return planned
 
-    def send(self, job: "Job", on_progress: Callable[["Progress"], None]) -> None:
+    def send(self, job: Job, on_progress: Callable[[Progress], None]) -> None:
         labelled_job(job, self.name).send(on_progress=on_progress)
 
-    def evaluate(self, job: "Job") -> CheckResult:
+    def evaluate(self, job: Job) -> CheckResult:
         aside = labelled_job(job, self.name)
         try:
             plan = aside.own_plan()

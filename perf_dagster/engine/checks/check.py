@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from perf_dagster.engine.sending.step import Progress
 
 # From what the user gave as `labelled` or `corrections`, perhaps an asset, to a table or a path.
-LoadTable = Callable[[Any], object]
+type LoadTable = Callable[[Any], object]
 
 
 class Evidence(NamedTuple):
@@ -57,7 +57,7 @@ class TableCheck(Check):
     """Judges the whole table, once every row has an outcome and before anything is written."""
 
     @abstractmethod
-    def evaluate(self, job: "Job", tables: "Tables", published: "PublishedRows") -> CheckResult: ...
+    def evaluate(self, job: Job, tables: Tables, published: PublishedRows) -> CheckResult: ...
 
 
 class EarlyCheck(Check):
@@ -67,14 +67,12 @@ class EarlyCheck(Check):
     """
 
     @abstractmethod
-    def plan(
-        self, job: "Job", report: "PlanReport", options: "PlanOptions", load: LoadTable
-    ) -> "PlanReport | None":
+    def plan(self, job: Job, report: PlanReport, options: PlanOptions, load: LoadTable) -> PlanReport | None:
         """Record what is to be asked, for free. `report` is of the job's own plan."""
 
     @abstractmethod
-    def send(self, job: "Job", on_progress: Callable[["Progress"], None]) -> None: ...
+    def send(self, job: Job, on_progress: Callable[[Progress], None]) -> None: ...
 
     @abstractmethod
-    def evaluate(self, job: "Job") -> CheckResult:
+    def evaluate(self, job: Job) -> CheckResult:
         """From the store alone."""

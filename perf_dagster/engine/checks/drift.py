@@ -49,7 +49,7 @@ class DriftCheck(TableCheck):
         self._field = drift.field
         self._at_most = drift.at_most
 
-    def evaluate(self, job: "Job", tables: "Tables", published: PublishedRows) -> CheckResult:
+    def evaluate(self, job: Job, tables: Tables, published: PublishedRows) -> CheckResult:
         reference, where = _reference(job, published)
         old = self._counts(reference.label_counts(job.reader, self._field))
         if not old:
@@ -101,7 +101,7 @@ class DriftCheck(TableCheck):
         )
 
 
-def _reference(job: "Job", published: PublishedRows) -> tuple[PublishedRows, str]:
+def _reference(job: Job, published: PublishedRows) -> tuple[PublishedRows, str]:
     """A new time partition has nothing published, and is compared with the one that last was."""
     is_new_window = published.plan is None and isinstance(job.partition.value, datetime)
     if is_new_window and (period := job.plans.batch_state.get(LAST_PERIOD)):
@@ -110,7 +110,7 @@ def _reference(job: "Job", published: PublishedRows) -> tuple[PublishedRows, str
     return published, "the published ones"
 
 
-def _new_or_renewed(job: "Job", published: PublishedRows, rows_in_source: int) -> Any:
+def _new_or_renewed(job: Job, published: PublishedRows, rows_in_source: int) -> Any:
     """By position: whether the published table lacks the row's answer."""
     is_new = np.ones(rows_in_source, bool)
     published_at = published.at

@@ -1,6 +1,7 @@
 """A check that the user writes: `(table, previous) -> bool | AssetCheckResult`."""
 
 import inspect
+from annotationlib import Format
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 class FunctionCheck(TableCheck):
     def __init__(self, name: str, function: Any) -> None:
         try:
-            inspect.signature(function).bind(None, None)
-        except (TypeError, ValueError):
+            inspect.signature(function, annotation_format=Format.FORWARDREF).bind(None, None)
+        except TypeError, ValueError:
             raise BatchError(
                 f"A check must be an Accuracy, a Drift or a function of (table, previous), not {function!r}."
             ) from None
@@ -29,7 +30,7 @@ class FunctionCheck(TableCheck):
         self.description = inspect.getdoc(function) or "Judges the table before it is written."
         self._function = function
 
-    def evaluate(self, job: "Job", tables: "Tables", published: "PublishedRows") -> CheckResult:
+    def evaluate(self, job: Job, tables: Tables, published: PublishedRows) -> CheckResult:
         # Frames of its own, so that what a function changes is neither published nor seen by the next.
         previous = published.results(job.reader, job.partition.constants(job.definition.partition_column))
         returned = self._function(

@@ -33,7 +33,7 @@ _ACCEPTED = "accept_checks"  # in the partition's state: a plan's digest, and th
 
 
 class CheckSuite:
-    def __init__(self, job: "Job") -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
         self._checks = job.definition.all_checks
         self._early = [check for check in self._checks if isinstance(check, EarlyCheck)]

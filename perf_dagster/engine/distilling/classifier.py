@@ -10,8 +10,8 @@ from sklearn.svm import LinearSVC
 
 from perf_dagster.engine.distilling.features import Features, Matrix, Rows
 
-Answer = tuple[Hashable, ...]  # one label for each field
-Codes = npt.NDArray[np.intp]  # answers, as their places in a list of the distinct ones
+type Answer = tuple[Hashable, ...]  # one label for each field
+type Codes = npt.NDArray[np.intp]  # answers, as their places in a list of the distinct ones
 NO_ANSWER = -1
 
 MAX_ITERATIONS = 100
@@ -26,10 +26,10 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice | npt.NDArray[np.intp] | npt.NDArray[np.bool_]) -> "Predictions":
+    def __getitem__(self, which: slice | npt.NDArray[np.intp] | npt.NDArray[np.bool_]) -> Predictions:
         return Predictions(self.rows[which], self.codes[which], self.margins[which])
 
-    def by_certainty(self) -> "Predictions":
+    def by_certainty(self) -> Predictions:
         """The most certain first. Equally certain rows keep their order."""
         return self[np.argsort(-self.margins, kind="stable")]
 

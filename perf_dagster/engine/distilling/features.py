@@ -9,8 +9,8 @@ import scipy.sparse
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
 
-Rows = npt.NDArray[np.intp]
-Matrix = Any  # one row for each of some rows: SciPy's CSR for text, NumPy's array for embeddings
+type Rows = npt.NDArray[np.intp]
+type Matrix = Any  # one row for each of some rows: SciPy's CSR for text, NumPy's array for embeddings
 
 # These bound every matrix, and so the memory, however large the table is.
 MAX_ROWS = 30_000

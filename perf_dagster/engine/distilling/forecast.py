@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from perf_dagster.policy.audit import tolerated_disagreements
 
-Floats = npt.NDArray[np.floating]
+type Floats = npt.NDArray[np.floating]
 
 REMEMBERED_ROUNDS = 8  # earlier rounds tested a classifier too unlike the present one
 AUDIT_SIZES_TO_TRY = 10
@@ -42,7 +42,7 @@ class Calibration:
         seen, disagreed = map(np.concatenate, zip(*self._rounds, strict=True))
         # One made-up row of each kind, since a regression needs both.
         seen, disagreed = np.r_[seen, seen.min(), seen.max()], np.r_[disagreed, True, False]
-        regression = LogisticRegression(C=100).fit(seen[:, None], disagreed)
+        regression = LogisticRegression(alpha=0.01).fit(seen[:, None], disagreed)
         chances: Floats = regression.predict_proba(margins[:, None])[:, 1]
         return chances
 

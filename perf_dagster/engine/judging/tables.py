@@ -45,7 +45,7 @@ class SourceColumns:
         self.starts = [0, *accumulate(chunk.row_count for chunk in self._chunks)]
 
     def chunk_of(self, positions: pa.ChunkedArray) -> npt.NDArray[np.int64]:
-        return np.searchsorted(self.starts, np.asarray(positions), "right") - 1
+        return np.asarray(np.searchsorted(self.starts, np.asarray(positions), "right") - 1)
 
     def carried(self, number: int) -> pa.Table:
         if not (found := self._contents.read([self._chunks[number]])):

@@ -21,7 +21,7 @@ class Agreement(Struct, frozen=True):
     agreed: int
 
     @classmethod
-    def of(cls, pairs: Sequence[tuple[Any, Any]], labels: Sequence[str]) -> "Agreement":
+    def of(cls, pairs: Sequence[tuple[Any, Any]], labels: Sequence[str]) -> Agreement:
         """Each pair is a row's single answer, and its packed one or None."""
         both = [pair for pair in pairs if pair[1] is not None]
         agreed = agreements([alone for alone, _ in both], [packed for _, packed in both], labels)

@@ -41,10 +41,10 @@ class PackAgreement(EarlyCheck):
             f"It fails if the answers clearly agree in under {at_least:.0%} of rows."
         )
 
-    def plan(self, job: "Job", report: object, options: object, load: object) -> None:
+    def plan(self, job: Job, report: object, options: object, load: object) -> None:
         """Its rows are among the plan's own."""
 
-    def send(self, job: "Job", on_progress: Callable[[Progress], None]) -> None:
+    def send(self, job: Job, on_progress: Callable[[Progress], None]) -> None:
         found = self._found(job)
         if found is not None and found.shortfall(self._at_least):
             return
@@ -80,7 +80,7 @@ class PackAgreement(EarlyCheck):
                 self._state_name(job), to_builtins(Agreement.of(pairs, job.definition.output.labels))
             )
 
-    def evaluate(self, job: "Job") -> CheckResult:
+    def evaluate(self, job: Job) -> CheckResult:
         found = self._found(job)
         if found is None:
             reason = (
@@ -93,14 +93,14 @@ class PackAgreement(EarlyCheck):
             return CheckResult(passed=False, reason=f"{shortfall} {way_out}", metadata=metadata)
         return CheckResult(passed=True, reason=str(found), metadata=metadata)
 
-    def _state_name(self, job: "Job") -> str:
+    def _state_name(self, job: Job) -> str:
         return f"{self.name}:{short_hash([job.bound.definition_hash, self._size])}"
 
-    def _found(self, job: "Job") -> Agreement | None:
+    def _found(self, job: Job) -> Agreement | None:
         stored = _state(job).get(self._state_name(job))
         return None if stored is None else convert(stored, Agreement)
 
-    def _choose(self, job: "Job", contents: PlanContents, *, relabels: bool) -> pa.Table | None:
+    def _choose(self, job: Job, contents: PlanContents, *, relabels: bool) -> pa.Table | None:
         """The first rows that are to be packed. They come in order of their keys' hashes, so at random.
 
         A job that `relabels` its distilled rows may buy any of them, though its plan has no such requests.
@@ -132,12 +132,12 @@ def _labelled_or_unanswered(answers: Answers, rows: pa.Table) -> pa.Table:
     return rows.filter([id not in answered or label_id(id) in labels for id in ids])
 
 
-def _state(job: "Job") -> State:
+def _state(job: Job) -> State:
     return State(job.stored.db, job.stored.id, deployment="", period="")
 
 
 def _ask(
-    job: "Job",
+    job: Job,
     bound: BoundDefinition,
     rows: pa.Table,
     plan: PlanContents,
@@ -152,7 +152,7 @@ def _ask(
             raise error
 
 
-def _read(job: "Job", ids: list[bytes], *, packed: bool) -> dict[bytes, object]:
+def _read(job: Job, ids: list[bytes], *, packed: bool) -> dict[bytes, object]:
     """The answers that were got in this way; None for an unusable one."""
     answers, judge = job.stored.answers, job.definition.output.judge
     origins = answers.origins()

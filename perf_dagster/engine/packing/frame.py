@@ -36,7 +36,7 @@ class Wording:
             self._names.append(name)
 
     @classmethod
-    def of_template(cls, template: str) -> "Wording":
+    def of_template(cls, template: str) -> Wording:
         literals, fields = [""], []
         for literal, field, _, _ in string.Formatter().parse(template):
             literals[-1] += literal
@@ -46,7 +46,7 @@ class Wording:
         return cls(literals, fields)
 
     @classmethod
-    def shared_by(cls, texts: Sequence[str]) -> "Wording":
+    def shared_by(cls, texts: Sequence[str]) -> Wording:
         """For prompts that no template made: how they all begin and end."""
         start = _whole_lines(_common_start(texts))
         end = _whole_lines(_common_start([text[len(start) :][::-1] for text in texts]))[::-1]
@@ -55,7 +55,7 @@ class Wording:
     @property
     def task(self) -> str:
         placeholders = [f"{{{name}}}" for name in self._names]
-        return "".join(map(str.__add__, self._literals, [*placeholders, ""]))
+        return "".join(map(str.__add__, self._literals, [*placeholders, ""], strict=True))
 
     def fields_of(self, text: str) -> dict[str, str] | None:
         first, *between, last = self._literals
@@ -111,7 +111,7 @@ def _common_start(texts: Sequence[str]) -> str:
     return first[: shared_length(first, last)]
 
 
-def shared_length(first: AnyStr, second: AnyStr) -> int:
+def shared_length[AnyStr: (bytes, str)](first: AnyStr, second: AnyStr) -> int:
     """How far two texts are alike. Halving keeps a long instruction from being compared letter by letter."""
     low, high = 0, min(len(first), len(second))
     while low < high:

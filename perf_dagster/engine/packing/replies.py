@@ -36,7 +36,7 @@ def _entries(content: str) -> Iterator[tuple[str, Any]]:
     while before:
         try:
             _, end = _decode_at(text, before.end())
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return
         try:
             entry = decode_json(text[before.end() : end])

@@ -11,7 +11,7 @@ from perf_dagster.inputs import blank_names
 from perf_dagster.results.tables import Schemas
 from perf_dagster.store.state import State
 
-_Column = list[str | None]  # a name and a type. Format 1 recorded no types
+type _Column = list[str | None]  # a name and a type. Format 1 recorded no types
 
 
 def check_columns(state: State, schemas: Schemas, fixed: Collection[str], accept: bool = False) -> None:

@@ -27,7 +27,7 @@ SCHEMA_SHARE_BILLED = np.array([0, 0.5, 1])  # a server may shorten the schema, 
 JSON_BYTES = 30  # around the text of a prompt, as it is stored
 ENTRY_BYTES = 21  # around an answer in a pack's reply
 
-_Range = npt.NDArray[np.float64]
+type _Range = npt.NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Estimate:
         low, high = dollars(self.low_usd), dollars(self.high_usd)
         return f"{low if low == high else f'{low} to {high}'}, by {self.basis}"
 
-    def __add__(self, other: "Estimate") -> "Estimate":
+    def __add__(self, other: Estimate) -> Estimate:
         if self.cost_usd is None or other.cost_usd is None:
             return self if self.cost_usd is None else other
         if not (self.high_usd and other.high_usd):
             return self if self.high_usd else other
         return _estimate(f"{self.basis}; and {other.basis}", self._range + other._range)
 
-    def scaled(self, factors: _Range, basis: str) -> "Estimate":
+    def scaled(self, factors: _Range, basis: str) -> Estimate:
         """By a low, a likely and a high factor."""
         if not factors.any():
             return NOTHING_TO_SEND

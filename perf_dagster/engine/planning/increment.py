@@ -31,7 +31,7 @@ class Increment(NamedTuple):
 
 @contextmanager
 def open_increment(
-    job: "Job",
+    job: Job,
     source: object,
     options: PlanOptions,
     sink: object,

@@ -61,7 +61,7 @@ class PlanReport:
     estimate: Estimate
     example_request: str | None
     definition_diff: str
-    of_checks: dict[str, "PlanReport"] = field(default_factory=dict)  # of the rows that are asked first
+    of_checks: dict[str, PlanReport] = field(default_factory=dict)  # of the rows that are asked first
 
 
 class Planner:

@@ -98,7 +98,7 @@ class ModelClient:
             self.limiter.share(time.monotonic(), share.fraction, peers)
             self.follow_limiter()
 
-    async def __aenter__(self) -> "ModelClient":
+    async def __aenter__(self) -> ModelClient:
         await self.caller.__aenter__()
         return self
 

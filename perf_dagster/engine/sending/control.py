@@ -5,12 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import ParamSpec, TypeVar
 
 from perf_dagster.records import BatchError
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 KEPT = "Every answer so far is stored, and the next run goes on from there."
 
@@ -46,5 +42,5 @@ class Writer(ThreadPoolExecutor):
     def __init__(self) -> None:
         super().__init__(1, "perf-dagster-writer")
 
-    def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> "asyncio.Future[T]":
+    def run[**P, T](self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self, partial(function, *args, **kwargs))

@@ -5,7 +5,6 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,10 +27,8 @@ SECONDS_PER_CLAIM = 1.0
 
 _SHARD_KEYS = [Key(prefix, prefix) for prefix in SHARD_PREFIXES]
 
-T = TypeVar("T")
 
-
-class _Keyed(Struct, Generic[T], gc=False):
+class _Keyed[T](Struct, gc=False):
     key: Key
     item: T
 

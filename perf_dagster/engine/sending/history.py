@@ -20,7 +20,7 @@ class Worth(IntEnum):
     USABLE = 2
 
     @classmethod
-    def of(cls, judged: object) -> "Worth":
+    def of(cls, judged: object) -> Worth:
         if not isinstance(judged, Problem):
             return cls.USABLE
         return cls.INVALID if judged.cause == INVALID else cls.NONE

@@ -13,7 +13,7 @@ from perf_dagster.engine.sending.rows import Call
 from perf_dagster.records import Fault, Problem
 from perf_dagster.store import RetryLedger
 
-_Waiting = tuple[float, int, Call, Fault | Problem | None]  # when it is due, a tie-break, what, and why
+type _Waiting = tuple[float, int, Call, Fault | Problem | None]  # when it is due, a tie-break, what, and why
 
 
 class RetryQueue:

@@ -15,7 +15,7 @@ class Row(SubmittedRow, gc=False):
     throttled_at: float = 0.0
 
 
-Call = list[Row]
+type Call = list[Row]
 """The rows of one request: one, or many for embeddings and packs."""
 
 

@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from perf_dagster.inputs.cells import BrokenCell
 from perf_dagster.inputs.names import fold, listed
 from perf_dagster.records import BatchError
 
-Row: TypeAlias = tuple[int, list[Any]]  # its number in the file, and its cells; an empty cell is ""
+type Row = tuple[int, list[Any]]  # its number in the file, and its cells; an empty cell is ""
 
 TOTAL_LABELS = frozenset(
     label + colon

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -11,7 +11,7 @@ from perf_dagster.inputs.files.file import SourceFile
 from perf_dagster.inputs.files.text import MAX_ROW_CHARS, count_lines, row_too_long, text_pieces
 from perf_dagster.records import BatchError
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")  # files that were joined end to end keep their byte-order marks
 _decode_lines = msgspec.json.Decoder(Record).decode_lines
@@ -51,7 +51,7 @@ class _Scanner:
         end = self._text.rfind("\n") + 1
         try:
             records = _decode_lines(self._text[:end])
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return []
         self._advance(end)
         return records

@@ -11,7 +11,7 @@ from perf_dagster.records import BatchError
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql, sqlite
 
-Rows = Sequence[Sequence[Any]]
+type Rows = Sequence[Sequence[Any]]
 
 # A thread that waited for a pooled connection during an outage would give up before the store is back.
 ENGINE_OPTIONS: dict[str, Any] = {
@@ -58,7 +58,7 @@ class Dialect(ABC):
         """Start a write. Writes that name the same lock run one at a time."""
 
     @abstractmethod
-    def insert(self, table: sa.Table) -> "sqlite.Insert | postgresql.Insert": ...
+    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert: ...
 
     @abstractmethod
     def continue_numbering(self, connection: sa.Connection, table: sa.Table) -> None:

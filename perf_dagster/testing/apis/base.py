@@ -15,7 +15,7 @@ from perf_dagster.testing.settings import Settings
 from perf_dagster.testing.streams import SERVER_SENT, Framing
 from perf_dagster.testing.vendors import Vendor
 
-Body = dict[str, Any]
+type Body = dict[str, Any]
 MEDIA_TOKENS = 85  # for an image or a file, whatever its size
 
 _BODY = msgspec.json.Decoder(Body)
@@ -56,7 +56,7 @@ class Completion(Struct, gc=False):
 class ModelRequest(Struct, gc=False):
     """A model request, live or from a batch, once it has been read."""
 
-    api: "Api"
+    api: Api
     request: Request
     body: Body
     model: str

@@ -35,7 +35,7 @@ class Embeddings(Api):
         if sum(tokens) > MAX_REQUEST_TOKENS:
             message = f"Requested {sum(tokens)} tokens, max {MAX_REQUEST_TOKENS} tokens per request"
             raise Rejected(400, message, "max_tokens_per_request")
-        return list(map(Question, inputs, tokens))
+        return list(map(Question, inputs, tokens, strict=True))
 
     def reply(self, asked: ModelRequest, completions: list[Completion], settings: Settings) -> Body:
         dimensions = asked.body.get("dimensions") or settings.embedding_dimensions

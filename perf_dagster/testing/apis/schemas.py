@@ -10,7 +10,7 @@ from perf_dagster.testing.apis.base import Body
 from perf_dagster.testing.instances import Maker, Schema, compile_schema
 from perf_dagster.testing.script import Rejected
 
-Rules = Callable[[Schema], Iterator[str]]  # yields what is wrong with a schema
+type Rules = Callable[[Schema], Iterator[str]]  # yields what is wrong with a schema
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _OPENAI_REFUSES = {"allOf", "oneOf", "not", "if", "then", "else", "dependentRequired", "dependentSchemas"}

@@ -13,7 +13,7 @@ from perf_dagster.testing.model import Model
 from perf_dagster.testing.script import Error, Hang, Raw, Rejected
 
 Ending = Literal["complete", "expire", "reject", "cancel"]
-Row = tuple[str, msgspec.Raw]  # custom id, request body
+type Row = tuple[str, msgspec.Raw]  # custom id, request body
 WINDOW_S = 24 * 3600
 REJECTION = Error(400, "The simulated provider was set to reject this batch.", "invalid_request")
 

@@ -2,7 +2,6 @@
 
 import time
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
 
 from perf_dagster.testing.apis import Body
 from perf_dagster.testing.http import Request
@@ -21,10 +20,7 @@ class Stored(ABC):
     def describe(self) -> Body: ...
 
 
-Item = TypeVar("Item", bound=Stored)
-
-
-class Collection(Generic[Item]):
+class Collection[Item: Stored]:
     def __init__(self, model: Model, noun: str) -> None:
         self.items: dict[str, Item] = {}
         self._model = model
@@ -48,7 +44,9 @@ class Collection(Generic[Item]):
         return not self._model.settings.batch_private or item.owner == request.api_key
 
 
-def page(items: list[Item], query: dict[str, str], *, default_limit: int, max_limit: int) -> Body:
+def page[Item: Stored](
+    items: list[Item], query: dict[str, str], *, default_limit: int, max_limit: int
+) -> Body:
     stated = query.get("limit", str(default_limit))
     if not stated.isdecimal() or not 1 <= (limit := int(stated)) <= max_limit:
         raise Rejected(400, f"limit: must be from 1 to {max_limit}")

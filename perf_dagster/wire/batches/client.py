@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -35,8 +35,7 @@ _GONE = (
 )
 _NO_BATCH_API = 'This server has no Batch API at this base_url. Use delivery="live".'
 
-T = TypeVar("T")
-Result = tuple[str, Reply | Fault]
+type Result = tuple[str, Reply | Fault]
 
 
 class BatchCallError(CallError):
@@ -157,12 +156,12 @@ class BatchClient(ABC):
             try:
                 try:
                     custom_id, outcome = self.parse_result(line)
-                except (msgspec.DecodeError, UnicodeDecodeError):
+                except msgspec.DecodeError, UnicodeDecodeError:
                     custom_id, outcome = self.parse_result(mended(line))
                 if isinstance(outcome, Fault):
                     outcome = self._connection.redacted(outcome)
                 return custom_id, outcome
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 pass
         named = _CUSTOM_ID.search(line)
         return (
@@ -173,7 +172,7 @@ class BatchClient(ABC):
         replies = read_replies(self.endpoint.format, bytes(body), [1])
         return replies if isinstance(replies, Fault) else replies[0]
 
-    async def call(
+    async def call[T](
         self,
         method: str,
         path: str,

@@ -23,7 +23,7 @@ _STREAM_ERRORS = {"validationException": 400, "modelTimeoutException": 408, "thr
 
 
 class _Chunk(msgspec.Struct):
-    bytes: bytes  # in base64
+    event: bytes = msgspec.field(name="bytes")  # in base64
 
 
 _decode_chunk = msgspec.json.Decoder(_Chunk).decode
@@ -78,12 +78,12 @@ class BedrockStream(MessagesStream):
         try:
             for frame in self._frames:
                 if frame.headers.get(":event-type") == "chunk":
-                    yield _decode_chunk(frame.payload).bytes
+                    yield _decode_chunk(frame.payload).event
                 elif kind := frame.headers.get(":exception-type") or frame.headers.get(":error-code"):
                     status = _STREAM_ERRORS.get(kind, 500)
                     error = {"code": status, "message": f"{kind}: {frame.payload.decode(errors='replace')}"}
                     yield msgspec.json.encode({"type": "error", "error": error})
-        except (ParserError, msgspec.DecodeError):
+        except ParserError, msgspec.DecodeError:
             raise unusable("The stream holds a frame that is not in Bedrock's format.") from None
 
 

@@ -8,7 +8,7 @@ from perf_dagster.records import BatchError
 MAX_SCHEMA_DEPTH = 64
 MAX_SCHEMA_NODES = 100_000
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 STRING_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 

@@ -11,7 +11,7 @@ from perf_dagster.records import Fault, FaultKind
 from perf_dagster.wire.faults import CallError, unusable
 from perf_dagster.wire.http import MAX_REPLY_BYTES, TOO_LARGE
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes wrapped in a few hundred bytes
 _MEASURE_EVERY_BYTES = MAX_REPLY_BYTES // 4
@@ -88,7 +88,7 @@ class ReplyStream(ABC):
         try:
             # Unlike msgspec, json takes the half of a character whose other half is in the next event.
             self.on_event(json.loads(payload.decode(errors="replace"), strict=False))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except ValueError, LookupError, TypeError, AttributeError, RecursionError:
             # The event is not quoted: cut short, it could show a part of a secret.
             raise unusable("The stream holds an event that is not in this API's format.") from None
 
