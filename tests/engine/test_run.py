@@ -106,3 +106,11 @@ llm = OpenAIProvider(base_url={provider.base_url!r}, max_concurrency=8)
     assert (bought < 400, provider.stats.billed) == (True, 400)
     assert f"{400 - bought}/{400 - bought}" in "".join(shown)
     assert f"{400 - bought} bought, {bought} reused" in "".join(shown)
+
+
+def test_a_script_that_imports_us_first_can_use_sqlite():
+    """It fails only on a Python whose SQLite needs a newer C++ library than the system's, as conda's may."""
+    code = (
+        "from perf_dagster import SqlQuery; import sqlite3; print(sqlite3.connect(':memory:').total_changes)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0\n"

@@ -109,8 +109,10 @@ def test_a_passing_fault_of_the_second_model_fails_the_row_until_the_next_job(es
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
 def test_below_confidence_picks_by_the_labels_probability(escalating, provider, api):
+    teams = Triage.model_fields["team"].annotation
+
     class Aliased(BaseModel):
-        team: Triage.model_fields[team].annotation = Field(alias="Team")
+        team: teams = Field(alias="Team")
         why: str
 
     escalating.llm["api"] = api
