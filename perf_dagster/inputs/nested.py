@@ -25,3 +25,13 @@ class NestedArray(pd.arrays.ArrowExtensionArray):
     def dtype(self) -> pd.ArrowDtype:
         dtype: Any = super().dtype
         return NestedDtype(dtype.pyarrow_dtype) if pa.types.is_nested(dtype.pyarrow_dtype) else dtype
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """pandas would join the chunks, which copies them, and fails past 2**31 numbers."""
+        column: Any = self.__arrow_array__()
+        chunks = [
+            # A slice would be pickled with all of its buffers.
+            pa.concat_arrays([chunk]) if chunk.get_total_buffer_size() > 2 * chunk.nbytes else chunk
+            for chunk in column.chunks
+        ]
+        return NestedArray, (pa.chunked_array(chunks, column.type),)
