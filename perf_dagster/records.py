@@ -99,7 +99,8 @@ class Reply(Struct, gc=False):
         if self.content and not isinstance(self.content, (str, bytes)):
             raise TypeError(f"A reply's content must be text, but is a {type(self.content).__name__}.")
         for count in astuple(self.usage) if self.usage else ():
-            if not (isinstance(count, (int, float)) and 0 <= count < 2**31):
+            # Most are zero, and this runs twice for every row.
+            if count != 0 and not (isinstance(count, (int, float)) and 0 < count < 2**31):
                 self.usage = None
 
 

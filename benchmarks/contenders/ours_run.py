@@ -12,6 +12,6 @@ started = time.perf_counter()
 table = batch_of(task).run(source, llm=provider_of(task), store=store_of(task)).table
 Path(task.folder, NOTES_FILE).write_text(f"run() itself {time.perf_counter() - started:.2f} s")
 if task.kind == "embeddings":
-    task.hand_in(float(vector[0]) for vector in table["embedding"])
+    task.hand_in(table["embedding"].list[0])
 else:
     task.hand_in(table[task.answer_column].tolist())

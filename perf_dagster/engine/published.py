@@ -9,6 +9,7 @@ from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.overview import count_values
 from perf_dagster.results.tables import beside
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, label_id
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
 from perf_dagster.store.upserted import Line, split_ids
@@ -92,9 +93,7 @@ class PublishedRows:
         return self.plan and self._plans.contents(self.plan).rows_in(shards)
 
     def _upserted_like(self, rows: pa.Table) -> pa.Table:
-        keys = dict(
-            zip((id[:ROW_BYTES] for id in rows["id"].to_pylist()), rows["key"].to_pylist(), strict=True)
-        )
+        keys = dict(zip((id[:ROW_BYTES] for id in ids_of(rows)), rows["key"].to_pylist(), strict=True))
         lines = self._plans.upserted.find(list(keys)).values()
         return pa.table(
             {

@@ -13,6 +13,7 @@ from perf_dagster.engine.planning.duplicates import Duplicates
 from perf_dagster.engine.planning.requests import request_parts
 from perf_dagster.engine.planning.resume import Resumption
 from perf_dagster.engine.sending.step import DRAIN_S, Progress, Step
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Rounds:
 
     def send(self, bound: BoundDefinition, rows: pa.Table, activity: str) -> None:
         """Ask `bound` about some of the plan's rows: for the answers `id` and `revision`, by `key`."""
-        ids, revisions = rows["id"].to_pylist(), rows["revision"].to_pylist()
+        ids, revisions = ids_of(rows), rows["revision"].to_pylist()
         stored = self.stored.answers.find(ids, "revision")
         lacking = [id not in stored or stored[id][1] < at for id, at in zip(ids, revisions, strict=True)]
         if not any(lacking):
@@ -82,7 +83,7 @@ class Rounds:
 
     def prompts(self, rows: pa.Table) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Some of `rows` at a time, in the plan's order, and their prompts."""
-        shards: Collection[int] = {id[0] for id in rows["id"].to_pylist()}
+        shards: Collection[int] = {id[0] for id in ids_of(rows)}
         parts = [part for part in self.contents.parts(PartKind.PROMPTS) if part.first_shard in shards]
         for start in range(0, len(parts), PARTS_AT_A_TIME):
             prompts = pa.concat_tables(self.contents.read(parts[start : start + PARTS_AT_A_TIME]))

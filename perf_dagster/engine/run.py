@@ -1,5 +1,6 @@
 """A whole job in this process, for a script or a notebook."""
 
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,13 @@ from perf_dagster.results.savings import describe_savings
 from perf_dagster.results.tables import as_frame
 from perf_dagster.store import Store
 from perf_dagster.store.plans import RUN
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """With a lock of its own: tqdm's is shared between processes, and making it starts one."""
+
+
+_Bar.set_lock(threading.RLock())
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +76,7 @@ def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url
 
 def send_with_bar(job: Job, report: PlanReport, name: str) -> None:
     to_send = report.to_send + report.in_flight + report.to_escalate
-    with tqdm(desc=name, total=to_send, unit=" rows", disable=not to_send) as bar:
+    with _Bar(desc=name, total=to_send, unit=" rows", disable=not to_send) as bar:
 
         def show(progress: Progress) -> None:
             notes = [f"{progress.failed:,} failed" * bool(progress.failed), progress.activity]

@@ -13,6 +13,7 @@ from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.results.tables import POSITION
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS
 from perf_dagster.store.database import ROWS_PER_STATEMENT
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan, Plans
 from perf_dagster.store.upserted import Line, split_ids
@@ -82,7 +83,7 @@ class UpsertRecord:
         """Leave only the plan's own lines, and none if it is a replace."""
         contents, first = self._plans.contents(self._judgement.plan), 0
         for part, rows in contents.scan(PartKind.ROWS) if self._upsert else ():
-            self._remove(range(first, part.last_shard + 1), {id[:ROW_BYTES] for id in rows["id"].to_pylist()})
+            self._remove(range(first, part.last_shard + 1), {id[:ROW_BYTES] for id in ids_of(rows)})
             first = part.last_shard + 1
         self._remove(range(first, SHARDS), ())
 

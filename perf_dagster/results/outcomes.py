@@ -16,6 +16,7 @@ from perf_dagster.results.outputs import Output
 from perf_dagster.results.tables import DEFINITION, FAILURE_SCHEMA, POSITION, USAGE_FIELDS
 from perf_dagster.store.answers import Answers, Origin
 from perf_dagster.store.database import ROWS_PER_STATEMENT
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.wire import Pricer, WireFormat, unknown_format
 
 FIRST_PIECE_ROWS = 200
@@ -76,9 +77,7 @@ class OutcomeReader:
     def answer_ids(self, rows: pa.Table) -> list[bytes]:
         """Of the answers that count."""
         substitutes = self.substitutes(rows)
-        return [
-            substitutes.get(index, Substitute()).id or id for index, id in enumerate(rows["id"].to_pylist())
-        ]
+        return [substitutes.get(index, Substitute()).id or id for index, id in enumerate(ids_of(rows))]
 
     def reply(self, origin: int, raw: bytes) -> Reply:
         return self._source(origin)[1](raw)
@@ -104,7 +103,8 @@ class OutcomeReader:
         return Corrector(self._output)
 
     def _answered(self, rows: pa.Table) -> Outcomes:
-        ids, keys, positions, revisions = (rows[n].to_pylist() for n in ("id", "key", "position", "revision"))
+        ids = ids_of(rows)
+        keys, positions, revisions = (rows[name].to_pylist() for name in ("key", "position", "revision"))
         substitutes = self.substitutes(rows)
         for index, substitute in substitutes.items():
             if substitute.id is not None:

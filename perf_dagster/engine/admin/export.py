@@ -18,6 +18,7 @@ from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.outputs import EmbeddingOutput, Output, RawOutput, SchemaOutput, TextOutput
 from perf_dagster.results.tables import DEFINITION
 from perf_dagster.store import StoredBatch
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plans
 from perf_dagster.wire import FORMATS
@@ -133,7 +134,7 @@ class Export:
     def _bought_since_verdict(self) -> Mask:
         newer, judged_at = np.zeros(self.plan.rows, bool), self._last.at if self._last else 0.0
         for rows in self._rows():
-            positions = dict(zip(rows["id"].to_pylist(), rows["position"].to_pylist(), strict=True))
+            positions = dict(zip(ids_of(rows), rows["position"].to_pylist(), strict=True))
             stored = self._answers.find(list(positions), "bought_at").values()
             newer[[positions[id] for id, bought_at in stored if bought_at > judged_at]] = True
         return newer

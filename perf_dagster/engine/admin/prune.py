@@ -14,6 +14,7 @@ from perf_dagster.records import BatchError
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import SHARDS
 from perf_dagster.store.database import pieces
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.upserted import upserted_ids
 
 
@@ -91,4 +92,4 @@ def _add(by_shard: Spill, ids: Sequence[bytes]) -> None:
 
 
 def _ids(by_shard: Spill, shard: int) -> list[bytes]:
-    return [id for table in by_shard.group(shard) for id in table["id"].to_pylist()]
+    return [id for table in by_shard.group(shard) for id in ids_of(table)]

@@ -12,6 +12,7 @@ from perf_dagster.engine.planning.corrections import CORRECTED
 from perf_dagster.results.amounts import rounded
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.bills import bills
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.plans import Plans
 
@@ -81,7 +82,7 @@ def _plan_status(batch: StoredBatch, deployment: str, plans: Plans) -> PlanStatu
 def _answered(batch: StoredBatch, contents: PlanContents) -> int:
     count = 0
     for _, rows in contents.scan(PartKind.ROWS):
-        wanted = dict(zip(rows["id"].to_pylist(), rows["revision"].to_pylist(), strict=True))
+        wanted = dict(zip(ids_of(rows), rows["revision"].to_pylist(), strict=True))
         stored = batch.answers.find(list(wanted), "revision").values()
         answered = {id for id, revision in stored if revision >= wanted[id]}
         if LABEL_ID in rows.column_names:

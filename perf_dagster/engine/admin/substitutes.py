@@ -12,6 +12,7 @@ from perf_dagster.engine.escalating.picks import SECOND_ID, SECOND_REVISION
 from perf_dagster.results.outcomes import Substitute
 from perf_dagster.results.tables import POSITION
 from perf_dagster.store.answers import Answers
+from perf_dagster.store.id_columns import ids_of
 
 
 class StoredSubstitutes:
@@ -35,7 +36,7 @@ class StoredSubstitutes:
         if SECOND_ID not in rows.column_names:
             return found
         ids, revisions = rows[SECOND_ID].to_pylist(), rows[SECOND_REVISION].to_pylist()
-        first_ids, positions = rows["id"].to_pylist(), rows["position"].to_pylist()
+        first_ids, positions = ids_of(rows), rows["position"].to_pylist()
         seconds, firsts = self._answers.find(ids, "origin"), self._answers.find(first_ids, "cost_usd")
         for index, id in enumerate(ids):
             first, model = firsts.get(first_ids[index]), self._models[positions[index]]

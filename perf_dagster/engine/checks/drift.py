@@ -21,6 +21,7 @@ from perf_dagster.results.overview import count_values
 from perf_dagster.results.tables import POSITION
 from perf_dagster.results.typed_values import check_fields
 from perf_dagster.store.database import pieces
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ def _new_or_renewed(job: Job, published: PublishedRows, rows_in_source: int) -> 
         if (before := published.rows_like(rows, part.shards)) is None:
             continue
         same = rows.filter(pc.is_in(rows["id"], before["id"]))
-        positions = dict(zip(same["id"].to_pylist(), same["position"].to_pylist(), strict=True))
+        positions = dict(zip(ids_of(same), same["position"].to_pylist(), strict=True))
         is_new[same["position"].to_numpy()] = False
         for ids in pieces(list(positions)):
             answers = job.stored.answers.find(ids, "bought_at").values()

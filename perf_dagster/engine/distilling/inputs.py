@@ -20,6 +20,7 @@ from perf_dagster.records import BatchError, Message, TextPart
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import ROW_BYTES
 from perf_dagster.store.database import pieces
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.wire import FORMATS, unknown_format
 
 ROWS_TO_COMPARE = 200  # to find the wording that all prompts share
@@ -97,7 +98,7 @@ def _shortened(text: str) -> str:
 
 def from_embeddings(embeddings: StoredBatch, rows: pa.Table, file: IO[bytes]) -> Features:
     """Each row's newest vector, among those of the model that the embedding batch used last."""
-    ids = list(_vector_ids(embeddings, rows["id"].to_pylist()))
+    ids = list(_vector_ids(embeddings, ids_of(rows)))
     if (missing := ids.count(None)) > len(ids) / 2:
         raise BatchError(
             f"distill's features, {embeddings.name!r}, has no embedding for {missing:,} of {len(ids):,} "

@@ -26,6 +26,7 @@ from perf_dagster.results.outcomes import Substitute
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import DISTILLED, Answers, Origin, StoredReply, label_id
 from perf_dagster.store.database import pieces
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.plans import ASIDE, Plan
 from perf_dagster.store.state import State
@@ -66,7 +67,7 @@ def shared_state(stored: StoredBatch) -> State:
 
 
 def with_label_ids(rows: pa.Table) -> pa.Table:
-    return rows.append_column(LABEL_ID, pa.array(map(label_id, rows["id"].to_pylist()), rows["id"].type))
+    return rows.append_column(LABEL_ID, pa.array(map(label_id, ids_of(rows)), rows["id"].type))
 
 
 def labels_of(answers: Answers, rows: pa.Table, *columns: str) -> dict[int, Any]:

@@ -28,7 +28,6 @@ from perf_dagster.engine.distilling.labels import (
 from perf_dagster.engine.distilling.option import Distill
 from perf_dagster.engine.distilling.procedure import FEWEST_ROWS, Distillation, Distilled
 from perf_dagster.engine.escalating.sending import escalate, escalate_buckets
-from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.rounds import Rounds, in_buckets
 from perf_dagster.records import BatchError
 from perf_dagster.results.corrections import COLUMN as CORRECTION
@@ -36,6 +35,7 @@ from perf_dagster.results.extraction import read_json
 from perf_dagster.results.outputs import ModelOutput
 from perf_dagster.results.tables import POSITION
 from perf_dagster.store.answers import ROW_BYTES
+from perf_dagster.store.id_columns import id_bytes, ids_of
 from perf_dagster.store.leases import Lease
 from perf_dagster.store.plan_contents import PartKind
 from perf_dagster.store.plans import Plan
@@ -90,12 +90,10 @@ class Distiller:
         answers = self._stored.answers
         answered: set[bytes] = set()
         for _, rows in self._rounds.contents.scan(PartKind.ROWS):
-            answered.update(id[ROW_BYTES:] for id in answers.existing(rows["id"].to_pylist()))
+            answered.update(id[ROW_BYTES:] for id in answers.existing(ids_of(rows)))
         found = []
         for _, rows in self._rounds.contents.scan(PartKind.ROWS):
-            rows = _without_corrections(
-                rows.filter([id[ROW_BYTES:] in answered for id in rows["id"].to_pylist()])
-            )
+            rows = _without_corrections(rows.filter([id[ROW_BYTES:] in answered for id in ids_of(rows)]))
             found.append(in_buckets(rows.take(pa.array(labels_of(answers, rows), pa.int64())), buckets))
         return pa.concat_tables(found)
 
@@ -104,7 +102,7 @@ class Distiller:
         renewed, answered, new, labelled = [], [], [], 0
         for _, rows in self._rounds.contents.scan(PartKind.ROWS):
             rows = _without_corrections(rows.filter(rows["cause"].is_null()))
-            stored = self._stored.answers.find(ids := rows["id"].to_pylist(), "origin")
+            stored = self._stored.answers.find(ids := ids_of(rows), "origin")
             is_renewed = rows["revision"].to_numpy() > 0
             is_old = np.array([id in stored and stored[id].origin <= start for id in ids], bool)
             is_new = ~is_renewed & ~is_old

@@ -15,6 +15,7 @@ from perf_dagster.results.extraction import read_json
 from perf_dagster.results.outcomes import OutcomeReader, Substitute
 from perf_dagster.results.outputs import ModelOutput, Output, explain
 from perf_dagster.store.answers import Answers, FailedAttempt
+from perf_dagster.store.id_columns import ids_of
 
 # Columns of a plan's rows: the answer that each would get from the second model.
 SECOND_ID, SECOND_REVISION = "escalated_id", "escalated_revision"
@@ -75,7 +76,8 @@ class Picker:
 
     def _firsts(self, rows: pa.Table) -> dict[int, tuple[bool | None, bool, float | None]]:
         """For each row with a first reply: whether it is picked (None: no telling), usable, and its cost."""
-        ids, revisions, keys, causes = (rows[name].to_pylist() for name in ("id", "revision", "key", "cause"))
+        ids = ids_of(rows)
+        revisions, keys, causes = (rows[name].to_pylist() for name in ("revision", "key", "cause"))
         stored = self._answers.find(ids, "revision", "origin", "reply", "cost_usd")
         firsts = {}
         for index, id in enumerate(ids):

@@ -18,6 +18,7 @@ from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import ROW_BYTES
 from perf_dagster.store.database import ROWS_PER_STATEMENT
+from perf_dagster.store.id_columns import ids_of
 
 ROWS_TO_GO_BY = 30  # answered rows, before their share of picks is taken for that of the others
 GUESSED_SHARES = np.array([0, 0.25, 1])  # low, likely and high
@@ -54,7 +55,7 @@ class EscalationPlanner:
         fingerprint = self._second.fingerprint
         ids = [
             id[:ROW_BYTES] + (NO_REQUEST if prompt is None else fingerprint(prompt))
-            for id, prompt in zip(rows["id"].to_pylist(), rows["prompt"].to_pylist(), strict=True)
+            for id, prompt in zip(ids_of(rows), rows["prompt"].to_pylist(), strict=True)
         ]
         if earlier is not None and SECOND_ID in earlier.column_names:
             self._keep(ids, earlier[SECOND_ID].take(pc.index_in(rows["id"], earlier["id"])).to_pylist())

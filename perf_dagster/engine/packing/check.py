@@ -14,12 +14,12 @@ from perf_dagster.engine.definition import short_hash
 from perf_dagster.engine.distilling.labels import standing_of
 from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, sample_size
 from perf_dagster.engine.packing.fingerprints import counterpart, sample_fingerprint
-from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.rounds import Rounds
 from perf_dagster.engine.sending.step import Progress
 from perf_dagster.engine.spill import runs_of
 from perf_dagster.records import Problem
 from perf_dagster.store.answers import ROW_BYTES, Answers, label_id
+from perf_dagster.store.id_columns import id_bytes, ids_of
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.state import State
 from perf_dagster.wire.formats import PACKED_ROW
@@ -59,9 +59,9 @@ class PackAgreement(EarlyCheck):
         singly = BoundDefinition(replace(job.definition, pack=1), job.bound.provider)
         singly.definition_hash = job.bound.definition_hash
         _ask(job, singly, rows, contents, on_progress)
-        alone = _read(job, rows["id"].to_pylist(), packed=False)
+        alone = _read(job, ids_of(rows), packed=False)
         # A row that fails by itself would only spoil its pack.
-        ids: list[bytes] = [id for id in rows["id"].to_pylist() if alone.get(id) is not None]
+        ids: list[bytes] = [id for id in ids_of(rows) if alone.get(id) is not None]
         if not (ids := ids[: self._packable(len(ids))]):
             return
         sample_ids = [
@@ -113,7 +113,7 @@ class PackAgreement(EarlyCheck):
             for table in contents.read([parts.pop(0)]):
                 if relabels:
                     table = _labelled_or_unanswered(job.stored.answers, table)
-                rows = zip(table["id"].to_pylist(), table["prompt"].to_pylist(), strict=True)
+                rows = zip(ids_of(table), table["prompt"].to_pylist(), strict=True)
                 packed = [id[ROW_BYTES:] == counterpart(bound.fingerprint(prompt)) for id, prompt in rows]
                 tables.append(table.filter(pa.array(packed, pa.bool_())))
                 count += sum(packed)
@@ -127,7 +127,7 @@ class PackAgreement(EarlyCheck):
 
 def _labelled_or_unanswered(answers: Answers, rows: pa.Table) -> pa.Table:
     """A labelled row stays once it is bought, so that every worker draws the same sample."""
-    ids: list[bytes] = rows["id"].to_pylist()
+    ids = ids_of(rows)
     answered, labels = answers.existing(ids), answers.existing(list(map(label_id, ids)))
     return rows.filter([id not in answered or label_id(id) in labels for id in ids])
 

@@ -9,6 +9,7 @@ from perf_dagster.engine.packing.fingerprints import counterpart
 from perf_dagster.engine.packing.packer import can_pack
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.store.answers import Answers
+from perf_dagster.store.id_columns import ids_of
 
 
 class SingleAnswers:
@@ -20,7 +21,7 @@ class SingleAnswers:
 
     def apply(self, rows: pa.Table) -> pa.Table:
         """`rows` come with the ids of single requests."""
-        ids: list[bytes] = rows["id"].to_pylist()
+        ids = ids_of(rows)
         packable = [
             id
             for id, prompt in zip(ids, rows["prompt"].to_pylist(), strict=True)

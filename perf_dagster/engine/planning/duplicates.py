@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from perf_dagster.engine.packing.fingerprints import counterpart
 from perf_dagster.engine.planning.resume import Resumption
-from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.spill import Spill
 from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS, Answers
+from perf_dagster.store.id_columns import id_bytes, ids_of
 from perf_dagster.store.plan_contents import Duplicate, PlanContents
 
 GROUP_ROWS = 20_000
@@ -79,4 +79,4 @@ class Duplicates:
 
 
 def _revisions(table: pa.Table) -> Iterator[tuple[bytes, int]]:
-    return zip(table["id"].to_pylist(), table["revision"].to_pylist(), strict=True)
+    return zip(ids_of(table), table["revision"].to_pylist(), strict=True)

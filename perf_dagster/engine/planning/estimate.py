@@ -16,6 +16,7 @@ from perf_dagster.records import Usage
 from perf_dagster.results.amounts import dollars, plain_number
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.store.answers import SHARDS, Answers
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.wire.formats import PACKED_ROW
 
 SAMPLE_ROWS = 2_000
@@ -79,7 +80,7 @@ class Estimator:
         if (packer := self._bound.packer) and self._saving is None:
             self._saving = packer.saving(rows["prompt"].drop_null().slice(0, 4 * packer.size).to_pylist())
         if answered and len(self._sizes) < SAMPLE_ROWS:
-            sizes = zip(rows["id"].to_pylist(), pc.binary_length(rows["prompt"]).to_pylist(), strict=True)
+            sizes = zip(ids_of(rows), pc.binary_length(rows["prompt"]).to_pylist(), strict=True)
             self._sizes.update([(id, size) for id, size in sizes if id in answered][:SAMPLE_ROWS])
 
     def estimate(self, requests: RequestWriter) -> Estimate:

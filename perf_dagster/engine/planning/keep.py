@@ -15,6 +15,7 @@ from perf_dagster.results.columns import Schema
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.store.answers import ROW_BYTES, Answers
 from perf_dagster.store.database import pieces
+from perf_dagster.store.id_columns import ids_of
 
 
 class OlderAnswers:
@@ -46,7 +47,7 @@ class OlderAnswers:
 
     def apply(self, shards: range, rows: pa.Table) -> pa.Table:
         """Give each kept row its older id. A renewed one notes it in `older_id`, to fall back on."""
-        ids = rows["id"].to_pylist()
+        ids = ids_of(rows)
         older_ids: list[bytes | None] = [None] * len(rows)
         for index, (older, _) in self._keepable(shards, rows).items():
             if older in self._refreshed:

@@ -6,10 +6,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from perf_dagster.engine.planning.scan import id_bytes
 from perf_dagster.engine.spill import runs_of
 from perf_dagster.inputs import FileRef
 from perf_dagster.records import BatchError
+from perf_dagster.store.id_columns import id_bytes
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.wire import RequestBuilder
 

@@ -19,6 +19,7 @@ from perf_dagster.results.outputs import CUT_OFF, WORTH_ASKING_AGAIN
 from perf_dagster.store import StoredBatch
 from perf_dagster.store.answers import DISTILLED, ROW_BYTES, SHARD_PREFIXES, answer_id, label_id
 from perf_dagster.store.database import pieces
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.idempotency import DONE, FRESH, IN_FLIGHT
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 
@@ -83,8 +84,8 @@ class Resumption:
         self.submitted = {row.id for submission in submissions.open() for row in submissions.rows(submission)}
 
     def sort(self, shards: range, rows: pa.Table) -> Sorted:
-        all_ids: list[bytes] = rows["id"].to_pylist()
-        ids = rows["id"].filter(rows["cause"].is_null()).to_pylist() if rows["prompt"].null_count else all_ids
+        all_ids = ids_of(rows)
+        ids = ids_of(rows.filter(rows["cause"].is_null())) if rows["prompt"].null_count else all_ids
         stored = self._answers.existing(ids) if self._origins else set()
         replaced = self._to_replace(all_ids, stored)
         labelled = self._labelled(ids, stored)
@@ -129,7 +130,7 @@ class Resumption:
         claimed = (range(shard, shard + 1) for shard in shards if SHARD_PREFIXES[shard] in self._claimed)
         return self.submitted.union(
             *(
-                requests["id"].to_pylist()
+                ids_of(requests)
                 for shard in claimed
                 for plan in self._being_sent
                 for _, requests in plan.scan(PartKind.REQUESTS, shard)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import msgspec
@@ -17,6 +18,7 @@ from perf_dagster.inputs import RowChunk, read_rows
 from perf_dagster.policy import bucket_of
 from perf_dagster.records import BatchError, Problem
 from perf_dagster.store.answers import FINGERPRINT_BYTES, ID_BYTES, SHARDS, answer_id
+from perf_dagster.store.id_columns import id_bytes
 from perf_dagster.store.plan_contents import PartKind, PlanContents, pack
 
 NO_REQUEST = bytes(FINGERPRINT_BYTES)
@@ -65,10 +67,11 @@ def scan_source(
         if not scan.rows:
             on_columns(chunk.carried.schema)
             digest.update(chunk.carried.schema.serialize())
-        table = _identify(bound, chunk, scan.rows)
-        by_shard.add(corrections.mark(table) if corrections else table, id_bytes(table)[:, 0])
-        draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
-        draft.add(PartKind.EXCERPTS, [(range(SHARDS), chunk.excerpts)])
+        with ThreadPoolExecutor(1) as thread:  # compressing and writing leave Python free to hash
+            kept = thread.submit(_keep, chunk, draft)
+            table = _identify(bound, chunk, scan.rows)
+            by_shard.add(corrections.mark(table) if corrections else table, id_bytes(table)[:, 0])
+        kept.result()
         digest.update(id_bytes(table).tobytes())
         digest.update(pack(chunk.carried.replace_schema_metadata().take(np.arange(len(table))), None))
         scan.rows += len(table)
@@ -87,6 +90,11 @@ def scan_source(
         digest.update(corrections.digest.digest())
     scan.digest = digest.hexdigest()[:32]
     return scan
+
+
+def _keep(chunk: RowChunk, draft: PlanContents) -> None:
+    draft.add(PartKind.EXCERPTS, [(range(SHARDS), chunk.excerpts)])
+    draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
 
 
 def _identify(bound: BoundDefinition, chunk: RowChunk, first_position: int) -> pa.Table:
@@ -114,13 +122,3 @@ def _identify(bound: BoundDefinition, chunk: RowChunk, first_position: int) -> p
 def _sparse(values: dict[int, object], count: int, name: str) -> pa.Array:
     kind = SCANNED.field(name).type
     return pa.array(map(values.get, range(count)), kind) if values else pa.nulls(count, kind)
-
-
-def id_bytes(table: pa.Table) -> npt.NDArray[np.uint8]:
-    """The table's answer ids, one to a row of the matrix. Column 0 is the shard."""
-    if not len(table):
-        return np.zeros((0, ID_BYTES), np.uint8)
-    ids = table["id"].combine_chunks()
-    return np.frombuffer(ids.buffers()[1], np.uint8, len(ids) * ID_BYTES, ids.offset * ID_BYTES).reshape(
-        -1, ID_BYTES
-    )

@@ -17,6 +17,7 @@ from perf_dagster.engine.sending.history import History
 from perf_dagster.engine.sending.rows import Row
 from perf_dagster.policy import plan_resume
 from perf_dagster.store.answers import SHARD_PREFIXES, SHARDS
+from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.idempotency import FRESH, IdempotencyStore, Key
 from perf_dagster.store.plan_contents import Part, PartKind, PlanContents
 from perf_dagster.store.submissions import Submissions
@@ -169,10 +170,10 @@ class Feed:
         loaded_rows, loaded_bytes = len(table), table.nbytes
         if not self._has_all_buckets:
             table = table.filter(pc.is_in(table["bucket"], pa.array(self._buckets, pa.int32())))
-        columns = (table[name].to_pylist() for name in ("id", "revision", "bucket", "key", "prompt"))
+        columns = (table[name].to_pylist() for name in ("revision", "bucket", "key", "prompt"))
         rows = [
             Row(id, revision, bucket, key, prompt=prompt)
-            for id, revision, bucket, key, prompt in zip(*columns, strict=True)
+            for id, revision, bucket, key, prompt in zip(ids_of(table), *columns, strict=True)
         ]
         submitted = {row.id: self._submitted[row.id] for row in rows if row.id in self._submitted}
         failures = self._history.failures(rows)
@@ -181,7 +182,7 @@ class Feed:
         ]
         rows = self._history.resume([each.item for each in plan_resume(keyed, self._store).todo], failures)
         if table["files"].null_count < len(table):
-            digests = dict(zip(table["id"].to_pylist(), table["files"].to_pylist(), strict=True))
+            digests = dict(zip(ids_of(table), table["files"].to_pylist(), strict=True))
             files = self._contents.files(list({digest for row in rows for digest in digests[row.id] or ()}))
             loaded_bytes += sum(map(len, files.values()))
             for row in rows:

@@ -24,6 +24,7 @@ class SQLite(Dialect):
     _OLDEST = (3, 32)  # the first to take 32,766 parameters
     _TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL", "SQLITE_IOERR", "SQLITE_FULL")
     _REFUSED = ("SQLITE_CANTOPEN", "SQLITE_READONLY")
+    _PAGE_BYTES = 16_384  # plans and embeddings take a quarter of the writes that the default would need
     _CHECK_FILE_EVERY_S = 0.05
 
     def __init__(self, url: sa.URL) -> None:
@@ -48,6 +49,7 @@ class SQLite(Dialect):
 
         @sa.event.listens_for(self.engine, "connect")
         def configure(connection: Any, _record: object) -> None:
+            connection.execute(f"PRAGMA page_size={self._PAGE_BYTES}")  # only a new file takes it
             for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "foreign_keys=ON"):
                 connection.execute(f"PRAGMA {pragma}")
             # Some builds zero every freed page, which would write each deleted plan a second time.
