@@ -1,5 +1,6 @@
 """`pack`, through the public names."""
 
+import itertools
 import json
 
 import pandas as pd
@@ -16,7 +17,7 @@ from perf_dagster import (
 )
 from perf_dagster.engine.sending.control import Timing
 from perf_dagster.testing import Answer, Drop, Error, default_answer
-from tests.packing.triage import INSTRUCTIONS, OPTIONS, alone, assert_right, label
+from tests.packing.triage import INSTRUCTIONS, OPTIONS, TEAMS, alone, assert_right, label
 from tests.support.pipeline import PRICES, number_of, tickets, values
 
 SAMPLE = 29  # of 200 rows
@@ -130,6 +131,25 @@ def test_swapped_answers_stop_the_job_early_and_are_never_published(run, provide
         assert provider.stats.billed == 2 * SAMPLE
     provider.configure(pack_faults={})
     assert_right(run(pack=5, delivery=delivery).table)
+
+
+@deliveries
+@pytest.mark.parametrize(("wrong_every", "passes"), [(6, False), (8, True)])
+def test_a_doubtful_sample_grows_once(run, provider, delivery, wrong_every, passes):
+    """A sixth of 40 rows wrong could be chance. A sixth of 250 cannot, though an eighth still could."""
+    packed = itertools.count(1)
+
+    def respond(call):
+        is_wrong = call.pack_size > 1 and next(packed) % wrong_every == 0
+        return label(call) | ({"team": TEAMS[number_of(call) % 77 - 1]} if is_wrong else {})
+
+    provider.configure(respond=respond)
+    first = run(400, delivery=delivery)
+    check, billed = first.checks["pack_agreement"], provider.stats.billed
+    assert (check.passed, check.metadata["sampled"]) == (passes, 250)
+    assert billed == (400 if passes else 250) + 250
+    run(400, delivery=delivery)
+    assert provider.stats.billed == billed
 
 
 def test_swapped_text_is_noticed_though_no_two_wordings_are_equal(run, provider):

@@ -10,6 +10,7 @@ from msgspec import Struct
 from perf_dagster.policy.statistics import upper_bound
 
 MAX_SAMPLE_ROWS = 100
+SECOND_SAMPLE_ROWS = 250  # where the first leaves a doubt
 CONFIDENCE = 0.95
 # With fewer usable answers than this, packs cost more than they save.
 LEAST_SHARE_ANSWERED = 0.2
@@ -35,6 +36,10 @@ class Agreement(Struct, frozen=True):
         missing = self.sampled - self.compared
         also = f" Another {missing} got no usable answer from their packs." * bool(missing)
         return f"Packed and single answers agree in {self.agreed} of {self.compared} sampled rows.{also}"
+
+    def is_doubtful(self, at_least: float) -> bool:
+        """Whether it falls short, but by no more than chance would explain."""
+        return self.agreed < at_least * self.compared and not self.shortfall(at_least)
 
     def shortfall(self, at_least: float) -> str:
         """Empty unless the sample is worse than `at_least` by more than chance would explain."""

@@ -12,7 +12,7 @@ from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.engine.checks.check import CheckResult, EarlyCheck
 from perf_dagster.engine.definition import short_hash
 from perf_dagster.engine.distilling.labels import standing_of
-from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, Agreement, sample_size
+from perf_dagster.engine.packing.agreement import MAX_SAMPLE_ROWS, SECOND_SAMPLE_ROWS, Agreement, sample_size
 from perf_dagster.engine.packing.fingerprints import counterpart, sample_fingerprint
 from perf_dagster.engine.rounds import Rounds
 from perf_dagster.engine.sending.step import Progress
@@ -45,6 +45,24 @@ class PackAgreement(EarlyCheck):
         """Its rows are among the plan's own."""
 
     def send(self, job: Job, on_progress: Callable[[Progress], None]) -> None:
+        self._sample(job, on_progress, is_second=False)
+        if (found := self._found(job)) and found.is_doubtful(self._at_least):
+            self._sample(job, on_progress, is_second=True)
+
+    def evaluate(self, job: Job) -> CheckResult:
+        found = self._found(job)
+        if found is None:
+            reason = (
+                "No sample has been drawn for this definition and pack size: too few rows were left to pack."
+            )
+            return CheckResult(passed=True, reason=reason)
+        metadata = {"agreement": found.share, "at_least": float(self._at_least), **to_builtins(found)}
+        if shortfall := found.shortfall(self._at_least):
+            way_out = f"Use a smaller pack than {self._size}, another model or a lower pack_agreement."
+            return CheckResult(passed=False, reason=f"{shortfall} {way_out}", metadata=metadata)
+        return CheckResult(passed=True, reason=str(found), metadata=metadata)
+
+    def _sample(self, job: Job, on_progress: Callable[[Progress], None], *, is_second: bool) -> None:
         found = self._found(job)
         if found is not None and found.shortfall(self._at_least):
             return
@@ -52,7 +70,7 @@ class PackAgreement(EarlyCheck):
         relabels = bool(
             job.definition.distill and not standing_of(plan, job.bound, job.stored, contents).holds
         )
-        rows = self._choose(job, contents, relabels=relabels)
+        rows = self._choose(job, contents, relabels=relabels, is_second=is_second)
         # A much larger job than the one that was sampled deserves a larger sample.
         if rows is None or (found is not None and len(rows) < 2 * found.sampled):
             return
@@ -75,23 +93,11 @@ class PackAgreement(EarlyCheck):
         pairs = [
             (alone[id], packed[other]) for id, other in zip(ids, sample_ids, strict=True) if other in packed
         ]
-        if pairs:
+        newest = self._found(job)  # another worker may be a sample ahead
+        if pairs and (newest == found or newest is None or len(pairs) > newest.sampled):
             _state(job).set(
                 self._state_name(job), to_builtins(Agreement.of(pairs, job.definition.output.labels))
             )
-
-    def evaluate(self, job: Job) -> CheckResult:
-        found = self._found(job)
-        if found is None:
-            reason = (
-                "No sample has been drawn for this definition and pack size: too few rows were left to pack."
-            )
-            return CheckResult(passed=True, reason=reason)
-        metadata = {"agreement": found.share, "at_least": float(self._at_least), **to_builtins(found)}
-        if shortfall := found.shortfall(self._at_least):
-            way_out = f"Use a smaller pack than {self._size}, another model or a lower pack_agreement."
-            return CheckResult(passed=False, reason=f"{shortfall} {way_out}", metadata=metadata)
-        return CheckResult(passed=True, reason=str(found), metadata=metadata)
 
     def _state_name(self, job: Job) -> str:
         return f"{self.name}:{short_hash([job.bound.definition_hash, self._size])}"
@@ -100,7 +106,9 @@ class PackAgreement(EarlyCheck):
         stored = _state(job).get(self._state_name(job))
         return None if stored is None else convert(stored, Agreement)
 
-    def _choose(self, job: Job, contents: PlanContents, *, relabels: bool) -> pa.Table | None:
+    def _choose(
+        self, job: Job, contents: PlanContents, *, relabels: bool, is_second: bool
+    ) -> pa.Table | None:
         """The first rows that are to be packed. They come in order of their keys' hashes, so at random.
 
         A job that `relabels` its distilled rows may buy any of them, though its plan has no such requests.
@@ -109,7 +117,7 @@ class PackAgreement(EarlyCheck):
         parts = sorted(contents.parts(kind), key=lambda part: part.first_shard)
         tables: list[pa.Table] = []
         count = 0
-        while parts and count < MAX_SAMPLE_ROWS:
+        while parts and count < (SECOND_SAMPLE_ROWS if is_second else MAX_SAMPLE_ROWS):
             for table in contents.read([parts.pop(0)]):
                 if relabels:
                     table = _labelled_or_unanswered(job.stored.answers, table)
@@ -117,7 +125,8 @@ class PackAgreement(EarlyCheck):
                 packed = [id[ROW_BYTES:] == counterpart(bound.fingerprint(prompt)) for id, prompt in rows]
                 tables.append(table.filter(pa.array(packed, pa.bool_())))
                 count += sum(packed)
-        size = self._packable(min(count, sample_size(count + sum(part.row_count for part in parts))))
+        to_send = count + sum(part.row_count for part in parts)
+        size = self._packable(min(count, SECOND_SAMPLE_ROWS if is_second else sample_size(to_send)))
         return pa.concat_tables(tables).slice(0, size) if size else None
 
     def _packable(self, rows: int) -> int:
