@@ -99,11 +99,13 @@ class RoundsPlanner:
     def digest(self) -> str:
         return self._escalation.digest if self._escalation else ""
 
-    def add(self, shards: range, rows: pa.Table, baseline: PublishedRows) -> pa.Table:
+    def add(self, stripes: range, rows: pa.Table, baseline: PublishedRows) -> pa.Table:
         """The rows, with those of `ADDED_COLUMNS` that they need."""
         if self._escalation:
-            earlier = baseline.rows_like(rows, shards) if self._bound.definition.keeps_older_answers else None
-            rows = self._escalation.add(shards, rows, earlier)
+            earlier = (
+                baseline.rows_like(rows, stripes) if self._bound.definition.keeps_older_answers else None
+            )
+            rows = self._escalation.add(stripes, rows, earlier)
         if self._bound.definition.distill:
             rows = labels.with_label_ids(rows)
         if self._escalation or self._bound.definition.distill:

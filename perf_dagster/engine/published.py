@@ -86,11 +86,11 @@ class PublishedRows:
             table = table.append_column(name, pa.repeat(value, len(table)))
         return [table]
 
-    def rows_like(self, rows: pa.Table, shards: range) -> pa.Table | None:
-        """Published plan rows, among them all that share a key with `rows`, which lie in these shards."""
+    def rows_like(self, rows: pa.Table, stripes: range) -> pa.Table | None:
+        """Published plan rows, among them all that share a key with `rows`, which lie in these stripes."""
         if self.is_upserted:
             return self._upserted_like(rows)
-        return self.plan and self._plans.contents(self.plan).rows_in(shards)
+        return self.plan and self._plans.contents(self.plan).rows_in(stripes)
 
     def _upserted_like(self, rows: pa.Table) -> pa.Table:
         keys = dict(zip((id[:ROW_BYTES] for id in ids_of(rows)), rows["key"].to_pylist(), strict=True))

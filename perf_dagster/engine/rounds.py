@@ -83,8 +83,8 @@ class Rounds:
 
     def prompts(self, rows: pa.Table) -> Iterator[tuple[pa.Table, pa.Table]]:
         """Some of `rows` at a time, in the plan's order, and their prompts."""
-        shards: Collection[int] = {id[0] for id in ids_of(rows)}
-        parts = [part for part in self.contents.parts(PartKind.PROMPTS) if part.first_shard in shards]
+        stripes: Collection[int] = {id[0] for id in ids_of(rows)}
+        parts = [part for part in self.contents.parts(PartKind.PROMPTS) if part.first_stripe in stripes]
         for start in range(0, len(parts), PARTS_AT_A_TIME):
             prompts = pa.concat_tables(self.contents.read(parts[start : start + PARTS_AT_A_TIME]))
             ours = rows.filter(pc.is_in(rows["key"], prompts["key"]))

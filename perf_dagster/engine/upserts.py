@@ -11,7 +11,7 @@ from msgspec import to_builtins
 
 from perf_dagster.engine.judging.judgement import Judgement
 from perf_dagster.results.tables import POSITION
-from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS
+from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, STRIPES
 from perf_dagster.store.database import ROWS_PER_STATEMENT
 from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.plan_contents import PartKind
@@ -83,13 +83,13 @@ class UpsertRecord:
         """Leave only the plan's own lines, and none if it is a replace."""
         contents, first = self._plans.contents(self._judgement.plan), 0
         for part, rows in contents.scan(PartKind.ROWS) if self._upsert else ():
-            self._remove(range(first, part.last_shard + 1), {id[:ROW_BYTES] for id in ids_of(rows)})
-            first = part.last_shard + 1
-        self._remove(range(first, SHARDS), ())
+            self._remove(range(first, part.last_stripe + 1), {id[:ROW_BYTES] for id in ids_of(rows)})
+            first = part.last_stripe + 1
+        self._remove(range(first, STRIPES), ())
 
-    def _remove(self, shards: range, unless: Collection[bytes]) -> None:
-        for shard in shards:
-            if gone := [line for line in self._lines.in_shard(shard) if line.row_id not in unless]:
+    def _remove(self, stripes: range, unless: Collection[bytes]) -> None:
+        for stripe in stripes:
+            if gone := [line for line in self._lines.in_stripe(stripe) if line.row_id not in unless]:
                 self._fence()
                 self._plans.mark_last_published([id for line in gone for id in split_ids(line.ids)])
                 self._lines.delete([line.row_id for line in gone])

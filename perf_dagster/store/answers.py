@@ -12,13 +12,13 @@ from perf_dagster.policy import VIRTUAL_BUCKETS, bucket_of
 from perf_dagster.store.database import Database, pieces, replace_where
 from perf_dagster.store.schema import answers, failed_attempts, origins
 
-# An answer's id is its row's shard (1 byte), the hash of its key (15) and its fingerprint (16). The
-# shard is the key's bucket of a fixed 256, whatever `buckets` is, and it leads so that writes stay local.
-SHARDS = VIRTUAL_BUCKETS
+# An answer's id is its row's stripe (1 byte), the hash of its key (15) and its fingerprint (16). The
+# stripe is the key's bucket of a fixed 256, whatever `buckets` is, and it leads so that writes stay local.
+STRIPES = VIRTUAL_BUCKETS
 ROW_BYTES = 16
 FINGERPRINT_BYTES = 16
 ID_BYTES = ROW_BYTES + FINGERPRINT_BYTES
-SHARD_PREFIXES = [bytes([shard]) for shard in range(SHARDS)]
+STRIPE_PREFIXES = [bytes([stripe]) for stripe in range(STRIPES)]
 
 DISTILLED = "distilled"  # the model of a classifier's labels
 FEWEST_IN_A_STRETCH = 200  # fewer ids are looked up by name
@@ -29,7 +29,7 @@ _UNLESS_OLDER = replace_where(failed_attempts.c, "old.revision <= excluded.revis
 
 def answer_id(key: str, fingerprint: bytes) -> bytes:
     key_hash = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
-    return SHARD_PREFIXES[bucket_of(key)] + key_hash[: ROW_BYTES - 1] + fingerprint
+    return STRIPE_PREFIXES[bucket_of(key)] + key_hash[: ROW_BYTES - 1] + fingerprint
 
 
 def label_id(id: bytes) -> bytes:
@@ -132,8 +132,8 @@ class Answers:
                 found += self._db.sql_rows(f"{select} {among}", parameters)
         return found
 
-    def in_shard(self, shard: int, *columns: str, limit: int | None = None) -> Sequence[Any]:
-        low = SHARD_PREFIXES[shard]
+    def in_stripe(self, stripe: int, *columns: str, limit: int | None = None) -> Sequence[Any]:
+        low = STRIPE_PREFIXES[stripe]
         return self._db.rows(
             sa.select(answers.c.id, *answers.c[columns])
             .where(answers.c.batch == self._batch, answers.c.id.between(low, low + b"\xff" * ID_BYTES))

@@ -22,7 +22,7 @@ class Erasure:
         self._prefixes = {answer_id(key, b""): key for key in keys}
 
     @property
-    def shards(self) -> set[int]:
+    def stripes(self) -> set[int]:
         return {prefix[0] for prefix in self._prefixes}
 
     def delete_drafts(self) -> None:

@@ -14,7 +14,7 @@ def ids_of(table: pa.Table) -> list[bytes]:
 
 
 def id_bytes(table: pa.Table) -> npt.NDArray[np.uint8]:
-    """One id to a row of the matrix. Column 0 is the shard."""
+    """One id to a row of the matrix. Column 0 is the stripe."""
     if not len(table):
         return np.zeros((0, ID_BYTES), np.uint8)
     ids = table["id"].combine_chunks()

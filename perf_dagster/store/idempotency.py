@@ -11,7 +11,7 @@ from perf_dagster.policy import IdempotencyLookup, IdempotencyState
 from perf_dagster.store.answers import (
     FINGERPRINT_BYTES,
     ID_BYTES,
-    SHARD_PREFIXES,
+    STRIPE_PREFIXES,
     Answers,
     FailedAttempt,
     StoredReply,
@@ -27,7 +27,7 @@ IN_FLIGHT = IdempotencyLookup(IdempotencyState.IN_FLIGHT)
 
 
 class Key(Struct, frozen=True, gc=False):
-    """A batch's rows are claimed a shard at a time. A text key is a scope by itself, and so is a shard."""
+    """A batch's rows are claimed a stripe at a time. A text key is a scope by itself, and so is a stripe."""
 
     id: bytes
     scope: bytes  # what is claimed to work on it
@@ -76,7 +76,7 @@ class IdempotencyStore:
 
     def peek_many(self, keys: Keys) -> list[IdempotencyLookup]:
         keys = _resolved(keys)
-        # The rows of a shard that we have begun are ours to work on, so for us they are fresh.
+        # The rows of a stripe that we have begun are ours to work on, so for us they are fresh.
         scopes = list({key.scope for key in keys if key.id == key.scope or key.scope not in self._begun})
         # Claims are read first: a key that is completed between the two reads must not look fresh.
         claimed = self._claimed(scopes) if scopes else set()
@@ -161,7 +161,7 @@ class IdempotencyStore:
 
     def _claimed(self, scopes: Sequence[bytes]) -> set[bytes]:
         live = live_claims(self._db, self._batch)
-        if scopes[0] in SHARD_PREFIXES:  # so few that reading them all is quicker than naming them
+        if scopes[0] in STRIPE_PREFIXES:  # so few that reading them all is quicker than naming them
             return {scope for (scope,) in self._db.rows(live)}.intersection(scopes)
         queries = (live.where(claims.c.scope.in_(piece)) for piece in pieces(scopes))
         return {scope for query in queries for (scope,) in self._db.rows(query)}
@@ -172,7 +172,7 @@ class IdempotencyStore:
     def _done(self, keys: Sequence[Key]) -> dict[bytes, IdempotencyLookup]:
         """Only text keys come with their results. A batch reads its replies when it judges them.
 
-        A shard has no result, and is never done.
+        A stripe has no result, and is never done.
         """
         expiry = self._expiry()
         columns = ["revision", "bought_at", *(["reply"] if keys and keys[0].id == keys[0].scope else [])]

@@ -77,6 +77,8 @@ def _add_deployments(op: Operations) -> None:
     """Format 2. Old plans and jobs go to the unnamed deployment, where their own can find them."""
     op.rename_table(PREFIX + "setbacks", PREFIX + "failed_attempts")
     op.rename_table(PREFIX + "plan_twins", PREFIX + "plan_duplicates")
+    for end in ("first", "last"):
+        op.alter_column(PREFIX + "plan_parts", f"{end}_shard", new_column_name=f"{end}_stripe")
     op.add_column(PREFIX + "failed_attempts", sa.Column("reply", sa.Text))
     op.add_column(PREFIX + "identity", sa.Column("copied", sa.Text))
     _add_published_at(op)

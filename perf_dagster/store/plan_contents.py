@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from msgspec import Struct
 
-from perf_dagster.store.answers import ID_BYTES, SHARDS
+from perf_dagster.store.answers import ID_BYTES, STRIPES
 from perf_dagster.store.database import ROWS_PER_STATEMENT, Database, replace_where
 from perf_dagster.store.schema import answers, failed_attempts, plan_duplicates, plan_files, plan_parts
 
@@ -20,8 +20,8 @@ class PartKind(StrEnum):
     CARRIED = "carried"  # key and keep columns, in source order
     EXCERPTS = "excerpts"  # the start of each row's inputs, to show; one part for each carried part
     SAMPLES = "samples"  # a few rows' ids, keys and prompts, to show how a later plan's differ
-    ROWS = "rows"  # each row's key, position and answer id, for a range of shards
-    REQUESTS = "requests"  # prompts to send, for one shard
+    ROWS = "rows"  # each row's key, position and answer id, for a range of stripes
+    REQUESTS = "requests"  # prompts to send, for one stripe
     INPUTS = "inputs"  # the whole inputs of a random sample of rows, by position, for `review`
     TRUTH = "truth"  # the right values of labelled rows, by position; the last such part counts
     PROMPTS = "prompts"  # likewise, but of every row: kept only for `escalate` and `distill`
@@ -31,13 +31,13 @@ class PartKind(StrEnum):
 
 class Part(Struct, frozen=True):
     number: int
-    first_shard: int
-    last_shard: int
+    first_stripe: int
+    last_stripe: int
     row_count: int
 
     @property
-    def shards(self) -> range:
-        return range(self.first_shard, self.last_shard + 1)
+    def stripes(self) -> range:
+        return range(self.first_stripe, self.last_stripe + 1)
 
 
 class Duplicate(Struct, frozen=True, gc=False):
@@ -67,13 +67,13 @@ class PlanContents:
         self._parts = plan_parts.c.plan == plan
 
     def add(self, kind: PartKind, tables: Iterable[tuple[range, pa.Table]]) -> None:
-        """Append tables, each with the shards that it covers."""
+        """Append tables, each with the stripes that it covers."""
         last = self._db.value(sa.select(sa.func.max(plan_parts.c.number)).where(self._parts))
         with ThreadPoolExecutor(PACKING_THREADS) as threads:
-            packing = [(shards, len(table), threads.submit(pack, table)) for shards, table in tables]
+            packing = [(stripes, len(table), threads.submit(pack, table)) for stripes, table in tables]
         rows = [
-            (self.id, number, kind.value, shards[0], shards[-1], count, packed.result())
-            for number, (shards, count, packed) in enumerate(packing, (last or 0) + 1)
+            (self.id, number, kind.value, stripes[0], stripes[-1], count, packed.result())
+            for number, (stripes, count, packed) in enumerate(packing, (last or 0) + 1)
         ]
         if rows:
             self._db.write(lambda connection: self._db.insert_many(connection, plan_parts.c, rows))
@@ -88,20 +88,20 @@ class PlanContents:
         query = sa.select(plan_parts.c.data).where(self._parts, named).order_by(plan_parts.c.number)
         return [unpack(data) for (data,) in self._db.rows(query)]
 
-    def scan(self, kind: PartKind, shards: range = range(SHARDS)) -> Iterator[tuple[Part, pa.Table]]:
+    def scan(self, kind: PartKind, stripes: range = range(STRIPES)) -> Iterator[tuple[Part, pa.Table]]:
         for part in self.parts(kind):
-            if part.first_shard <= shards[-1] and part.last_shard >= shards[0]:
+            if part.first_stripe <= stripes[-1] and part.last_stripe >= stripes[0]:
                 for table in self.read([part]):
                     yield part, table
 
-    def rows_in(self, shards: range) -> pa.Table | None:
-        """The plan's rows in these shards, and perhaps in some beside them."""
-        found = [table for _, table in self.scan(PartKind.ROWS, shards)]
+    def rows_in(self, stripes: range) -> pa.Table | None:
+        """The plan's rows in these stripes, and perhaps in some beside them."""
+        found = [table for _, table in self.scan(PartKind.ROWS, stripes)]
         return pa.concat_tables(found) if found else None
 
     def ids_missing_from(self, other: PlanContents) -> Iterator[list[bytes]]:
         for part, rows in self.scan(PartKind.ROWS):
-            ids, theirs = rows["id"], other.rows_in(part.shards)
+            ids, theirs = rows["id"], other.rows_in(part.stripes)
             yield (ids if theirs is None else ids.filter(pc.invert(pc.is_in(ids, theirs["id"])))).to_pylist()
 
     def used_ids(self) -> Iterator[list[bytes]]:
@@ -116,8 +116,8 @@ class PlanContents:
             yield [duplicate.source_id for duplicate in duplicates]
             after = duplicates[-1].id
 
-    def drop(self, kind: PartKind, *, except_shards: Iterable[int] = ()) -> None:
-        unwanted = (plan_parts.c.kind == kind) & plan_parts.c.first_shard.not_in(list(except_shards))
+    def drop(self, kind: PartKind, *, except_stripes: Iterable[int] = ()) -> None:
+        unwanted = (plan_parts.c.kind == kind) & plan_parts.c.first_stripe.not_in(list(except_stripes))
         self._db.execute(plan_parts.delete().where(self._parts, unwanted))
 
     def drop_files(self) -> None:

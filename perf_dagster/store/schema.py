@@ -111,8 +111,8 @@ plan_parts = _table(
     _part_of_plan(),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("first_shard", sa.Integer, nullable=False),
-    sa.Column("last_shard", sa.Integer, nullable=False),
+    sa.Column("first_stripe", sa.Integer, nullable=False),
+    sa.Column("last_stripe", sa.Integer, nullable=False),
     sa.Column("row_count", sa.Integer, nullable=False),
     sa.Column("data", sa.LargeBinary, nullable=False),
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from perf_dagster.store.answers import ID_BYTES, SHARD_PREFIXES
+from perf_dagster.store.answers import ID_BYTES, STRIPE_PREFIXES
 from perf_dagster.store.database import ROWS_PER_STATEMENT, Database, pieces, replace_where
 from perf_dagster.store.schema import upserted
 
@@ -44,8 +44,8 @@ class Upserted:
             found |= {row[0]: Line(*row) for row in self._db.sql_rows(f"{select} {among}", parameters)}
         return found
 
-    def in_shard(self, shard: int) -> list[Line]:
-        low = SHARD_PREFIXES[shard]
+    def in_stripe(self, stripe: int) -> list[Line]:
+        low = STRIPE_PREFIXES[stripe]
         inside = upserted.c.row_id.between(low, low + b"\xff" * ID_BYTES)
         return [
             Line(*row)

@@ -102,7 +102,7 @@ def test_the_source_of_a_duplicate_is_kept(cli, pipeline):
 
 
 def test_rows_that_are_out_in_a_provider_batch_are_shown_and_kept(cli, shrunk):
-    ids = [id for shard in range(256) for (id,) in shrunk.answers.in_shard(shard)]
+    ids = [id for stripe in range(256) for (id,) in shrunk.answers.in_stripe(stripe)]
     out = Submission("token", 1, "endpoint", "account", 2, Stage.SUBMITTED, provider_id="batch_1")
     with Lease(shrunk.db) as lease:
         shrunk.submissions.save_if_held(lease, out, [SubmittedRow(id, 1, 0, "key") for id in ids])

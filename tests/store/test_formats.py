@@ -155,7 +155,7 @@ def test_an_answers_id_is_what_the_manual_says(pipeline):
         b'[{"endpoint":"somewhere","model":"model","params":{},"schema":null},'
         b'{"role":"user","content":"Classify ticket 1"}]'
     )
-    shard = (0x811C9DC5 ^ ord("1")) * 0x01000193 % 256
-    id = bytes([shard]) + hashlib.sha256(b"1").digest()[:15] + hashlib.sha256(request).digest()[:16]
+    stripe = (0x811C9DC5 ^ ord("1")) * 0x01000193 % 256
+    id = bytes([stripe]) + hashlib.sha256(b"1").digest()[:15] + hashlib.sha256(request).digest()[:16]
     with Store(pipeline.store_url) as store:
         assert store.batch("text").answers.existing([id]) == {id}

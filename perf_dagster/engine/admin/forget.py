@@ -42,7 +42,7 @@ def forget(batch: StoredBatch, typed_keys: Sequence[str]) -> Forgotten:
 
     found, rewritten = set(), 0
     for plans, plan in everywhere:
-        rewrite = PlanRewrite(plan, plans.contents(plan), typed, erasure.shards)
+        rewrite = PlanRewrite(plan, plans.contents(plan), typed, erasure.stripes)
         if rewrite.is_needed:
             # A duplicate of a forgotten row is a row of its own, and must not lose its answer.
             plans.contents(plan).copy_to_duplicates()

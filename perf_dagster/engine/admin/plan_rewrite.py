@@ -18,14 +18,14 @@ from perf_dagster.store.plans import Plan, PlanSummary
 
 
 class PlanRewrite:
-    def __init__(self, plan: Plan, contents: PlanContents, keys: Collection[str], shards: set[int]) -> None:
+    def __init__(self, plan: Plan, contents: PlanContents, keys: Collection[str], stripes: set[int]) -> None:
         self._plan = plan
         self._contents = contents
         self._keys = pa.array(list(keys), pa.string())
         self._rows = [
             row
             for part in contents.parts(PartKind.ROWS)
-            if not shards.isdisjoint(part.shards)
+            if not stripes.isdisjoint(part.stripes)
             for rows in contents.read([part])
             for row in rows.filter(pc.is_in(rows["key"], self._keys)).to_pylist()
         ]
@@ -58,7 +58,7 @@ class PlanRewrite:
                 kept = table.take(np.flatnonzero(~np.asarray(self._is_forgotten(kind, start, table), bool)))
                 if len(kept) or kind not in (PartKind.ROWS, PartKind.REQUESTS, PartKind.PROMPTS):
                     draft.add(
-                        kind, [(part.shards, with_categories(self._renumbered(kind, kept), self._used))]
+                        kind, [(part.stripes, with_categories(self._renumbered(kind, kept), self._used))]
                     )
                 if kind in (PartKind.REQUESTS, PartKind.PROMPTS):
                     files.update(pc.list_flatten(kept["files"]).to_pylist())

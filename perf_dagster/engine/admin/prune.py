@@ -12,7 +12,7 @@ from perf_dagster.engine.admin.lookup import refuse_while_running
 from perf_dagster.engine.spill import Spill
 from perf_dagster.records import BatchError
 from perf_dagster.store import StoredBatch
-from perf_dagster.store.answers import SHARDS
+from perf_dagster.store.answers import STRIPES
 from perf_dagster.store.database import pieces
 from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.upserted import upserted_ids
@@ -40,19 +40,19 @@ class Pruning:
         with Spill() as used:
             for ids in self._used_ids():
                 _add(used, ids)
-            for shard in range(SHARDS):
-                self._survey(shard, set(_ids(used, shard)))
+            for stripe in range(STRIPES):
+                self._survey(stripe, set(_ids(used, stripe)))
 
     def delete(self) -> None:
-        for shard in range(SHARDS):
-            for ids in pieces(_ids(self._unused, shard)):
+        for stripe in range(STRIPES):
+            for ids in pieces(_ids(self._unused, stripe)):
                 if self._plans_if_idle() != self._plans:
                     raise BatchError("A run has changed the batch's plans, so pruning stopped. Prune again.")
                 self._batch.answers.delete(ids)
 
-    def _survey(self, shard: int, used: set[bytes]) -> None:
+    def _survey(self, stripe: int, used: set[bytes]) -> None:
         unused = []
-        stored = self._batch.answers.in_shard(shard, "published_at", "bought_at", "cost_usd")
+        stored = self._batch.answers.in_stripe(stripe, "published_at", "bought_at", "cost_usd")
         for id, published_at, bought_at, cost_usd in stored:
             if id in used:
                 self.kept[Kept.IN_USE] += 1
@@ -87,9 +87,9 @@ def survey(batch: StoredBatch, older_than: timedelta) -> Iterator[Pruning]:
         yield Pruning(batch, older_than, unused)
 
 
-def _add(by_shard: Spill, ids: Sequence[bytes]) -> None:
-    by_shard.add(pa.table({"id": pa.array(ids, pa.binary())}), [id[0] for id in ids])
+def _add(by_stripe: Spill, ids: Sequence[bytes]) -> None:
+    by_stripe.add(pa.table({"id": pa.array(ids, pa.binary())}), [id[0] for id in ids])
 
 
-def _ids(by_shard: Spill, shard: int) -> list[bytes]:
-    return [id for table in by_shard.group(shard) for id in ids_of(table)]
+def _ids(by_stripe: Spill, stripe: int) -> list[bytes]:
+    return [id for table in by_stripe.group(stripe) for id in ids_of(table)]

@@ -19,7 +19,7 @@ from perf_dagster.results.labelled import comparable_rows, labelled_sheet, right
 from perf_dagster.results.outputs import Output
 from perf_dagster.results.tables import POSITION
 from perf_dagster.results.typed_values import check_fields
-from perf_dagster.store.answers import SHARDS
+from perf_dagster.store.answers import STRIPES
 from perf_dagster.store.plan_contents import PartKind
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class AccuracyCheck(EarlyCheck):
         contents = aside.plans.contents(planned.plan)
         truth = truth.add_column(0, POSITION, pa.array(range(len(truth)), POSITION.type))
         if contents.read(contents.parts(PartKind.TRUTH)[-1:]) != [truth]:
-            contents.add(PartKind.TRUTH, [(range(SHARDS), truth)])
+            contents.add(PartKind.TRUTH, [(range(STRIPES), truth)])
         return planned
 
     def send(self, job: Job, on_progress: Callable[[Progress], None]) -> None:

@@ -116,7 +116,7 @@ def _new_or_renewed(job: Job, published: PublishedRows, rows_in_source: int) -> 
     is_new = np.ones(rows_in_source, bool)
     published_at = published.at
     for part, rows in job.plans.contents(job.own_plan()).scan(PartKind.ROWS):
-        if (before := published.rows_like(rows, part.shards)) is None:
+        if (before := published.rows_like(rows, part.stripes)) is None:
             continue
         same = rows.filter(pc.is_in(rows["id"], before["id"]))
         positions = dict(zip(ids_of(same), same["position"].to_pylist(), strict=True))

@@ -119,8 +119,8 @@ def from_embeddings(embeddings: StoredBatch, rows: pa.Table, file: IO[bytes]) ->
 def _vector_ids(embeddings: StoredBatch, ids: Sequence[bytes]) -> Iterator[bytes | None]:
     origins = embeddings.answers.origins()
     model = origins[max(origins)].model if origins else None
-    for shard, ours in groupby(ids, key=lambda id: id[0]):
-        stored = sorted(embeddings.answers.in_shard(shard, "origin"), key=lambda row: row.origin)
+    for stripe, ours in groupby(ids, key=lambda id: id[0]):
+        stored = sorted(embeddings.answers.in_stripe(stripe, "origin"), key=lambda row: row.origin)
         newest = {id[:ROW_BYTES]: id for id, origin in stored if origins[origin].model == model}
         yield from (newest.get(id[:ROW_BYTES]) for id in ours)
 

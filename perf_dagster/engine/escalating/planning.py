@@ -50,7 +50,7 @@ class EscalationPlanner:
     def digest(self) -> str:
         return self._resumption.replacements.hexdigest() + self._kept.hexdigest()
 
-    def add(self, shards: range, rows: pa.Table, earlier: pa.Table | None) -> pa.Table:
+    def add(self, stripes: range, rows: pa.Table, earlier: pa.Table | None) -> pa.Table:
         """`earlier` are the published rows, if their answers are to be kept."""
         fingerprint = self._second.fingerprint
         ids = [
@@ -60,7 +60,7 @@ class EscalationPlanner:
         if earlier is not None and SECOND_ID in earlier.column_names:
             self._keep(ids, earlier[SECOND_ID].take(pc.index_in(rows["id"], earlier["id"])).to_pylist())
         seconds = rows.drop_columns("revision").set_column(0, "id", pa.array(ids, rows["id"].type))
-        found = self._resumption.sort(shards, seconds)
+        found = self._resumption.sort(stripes, seconds)
         self._estimator.sample(found.rows, found.reused_ids)
         rows = rows.append_column(SECOND_ID, seconds["id"]).append_column(
             SECOND_REVISION, found.rows["revision"]

@@ -23,7 +23,7 @@ class Census:
         self.notes: Counter[str] = Counter()  # on rows that were escalated or distilled
         self.pending_buckets: set[int] = set()
         self.failed_buckets: set[int] = set()
-        self.unanswered_shards: set[int] = set()
+        self.unanswered_stripes: set[int] = set()
         self.vector_lengths: Counter[int] = Counter()
         self._failed_before: pa.ChunkedArray | None = None
         self._vectors = output.fields[0].name if output.embeds else None
@@ -53,7 +53,7 @@ class Census:
             self.failed_buckets.update(failed["bucket"].to_pylist())
             self.overview.add_failures(failed["key"].to_pylist(), positions.to_pylist(), outcomes.failures)
         if outcomes.unanswered:
-            self.unanswered_shards.update(id[0] for id in rows["id"].take(outcomes.unanswered).to_pylist())
+            self.unanswered_stripes.update(id[0] for id in rows["id"].take(outcomes.unanswered).to_pylist())
         if outcomes.pending:
             self.pending_buckets.update(rows["bucket"].take(outcomes.pending).to_pylist())
         if self._vectors:

@@ -31,7 +31,7 @@ def read_outcomes(
 ) -> Iterator[ItemRun]:
     """How each row has ended. On the way, its answer or failure goes into `tables` and `census`."""
     for part, rows in contents.scan(PartKind.ROWS):
-        new = census.compare(rows, published.rows_like(rows, part.shards))
+        new = census.compare(rows, published.rows_like(rows, part.stripes))
         for piece in reader.pieces(rows):
             outcomes = reader.read(piece)
             tables.add(outcomes)

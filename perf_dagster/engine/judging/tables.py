@@ -1,4 +1,4 @@
-"""Puts outcomes, which are read shard by shard, back in source order beside the source's own columns."""
+"""Puts outcomes, which are read stripe by stripe, back in source order beside the source's own columns."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime

@@ -114,7 +114,7 @@ class PackAgreement(EarlyCheck):
         A job that `relabels` its distilled rows may buy any of them, though its plan has no such requests.
         """
         bound, kind = job.bound, PartKind.PROMPTS if relabels else PartKind.REQUESTS
-        parts = sorted(contents.parts(kind), key=lambda part: part.first_shard)
+        parts = sorted(contents.parts(kind), key=lambda part: part.first_stripe)
         tables: list[pa.Table] = []
         count = 0
         while parts and count < (SECOND_SAMPLE_ROWS if is_second else MAX_SAMPLE_ROWS):
@@ -153,8 +153,8 @@ def _ask(
     on_progress: Callable[[Progress], None],
 ) -> None:
     with job.plans.draft() as draft:
-        by_shard = runs_of(rows, id_bytes(rows)[:, 0].astype(int))
-        draft.add(PartKind.REQUESTS, [(range(shard, shard + 1), part) for shard, part in by_shard])
+        by_stripe = runs_of(rows, id_bytes(rows)[:, 0].astype(int))
+        draft.add(PartKind.REQUESTS, [(range(stripe, stripe + 1), part) for stripe, part in by_stripe])
         if digests := pc.unique(pc.list_flatten(rows["files"])).to_pylist():
             draft.add_files(plan.files(digests))
         if error := Rounds(job, draft, on_progress).run(bound, draft, range(job.definition.buckets)).error:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from perf_dagster.engine.bound import BoundDefinition
 from perf_dagster.records import Message
-from perf_dagster.store.answers import SHARDS
+from perf_dagster.store.answers import STRIPES
 from perf_dagster.store.plan_contents import PartKind, PlanContents
 from perf_dagster.store.plans import Plans
 
@@ -64,7 +64,7 @@ def keep_samples(draft: PlanContents, rows: pa.Table) -> None:
     samples = rows.select(["id", "key", "prompt"]).filter(rows["prompt"].is_valid()).slice(0, SAMPLE_ROWS)
     while samples.nbytes > SAMPLE_BYTES and len(samples) > 1:
         samples = samples.slice(0, len(samples) // 2)
-    draft.add(PartKind.SAMPLES, [(range(SHARDS), samples)])
+    draft.add(PartKind.SAMPLES, [(range(STRIPES), samples)])
 
 
 def changed_prompt(before: PlanContents, now: PlanContents) -> str:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from perf_dagster.engine.packing.fingerprints import counterpart
 from perf_dagster.engine.planning.resume import Resumption
 from perf_dagster.engine.spill import Spill
-from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, SHARDS, Answers
+from perf_dagster.store.answers import ID_BYTES, ROW_BYTES, STRIPES, Answers
 from perf_dagster.store.id_columns import id_bytes, ids_of
 from perf_dagster.store.plan_contents import Duplicate, PlanContents
 
@@ -26,23 +26,23 @@ class Duplicates:
 
     def leave_out(self, unanswered: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """Record the duplicates among the rows, and pass the others on."""
-        with Spill() as by_request, Spill() as stored, Spill() as by_shard:
+        with Spill() as by_request, Spill() as stored, Spill() as by_stripe:
             for rows in unanswered:
                 by_request.add(rows, id_bytes(rows)[:, ROW_BYTES])
             for number, (groups, rows) in enumerate(by_request.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)):
                 if number == 0:
                     self._gather_answers(stored)
                 senders = self._senders(rows, [table for group in groups for table in stored.group(group)])
-                by_shard.add(senders, id_bytes(senders)[:, 0])
-            for _, rows in by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES):
+                by_stripe.add(senders, id_bytes(senders)[:, 0])
+            for _, rows in by_stripe.ranges(rows=GROUP_ROWS, size=GROUP_BYTES):
                 yield rows.sort_by("id")
 
     def _gather_answers(self, stored: Spill) -> None:
         resumption = self._resumption
-        for shard in range(SHARDS):
+        for stripe in range(STRIPES):
             usable = [
                 (id, revision)
-                for id, revision, *answer in self._answers.in_shard(shard, *resumption.columns_to_judge)
+                for id, revision, *answer in self._answers.in_stripe(stripe, *resumption.columns_to_judge)
                 if id[:ROW_BYTES] not in resumption.redo and resumption.is_reusable(*answer)
             ]
             if usable:

@@ -15,7 +15,7 @@ from perf_dagster.engine.planning.requests import RequestWriter
 from perf_dagster.records import Usage
 from perf_dagster.results.amounts import dollars, plain_number
 from perf_dagster.results.outcomes import OutcomeReader
-from perf_dagster.store.answers import SHARDS, Answers
+from perf_dagster.store.answers import STRIPES, Answers
 from perf_dagster.store.id_columns import ids_of
 from perf_dagster.wire.formats import PACKED_ROW
 
@@ -147,8 +147,8 @@ class Estimator:
 
     def _past_output_tokens(self) -> list[int]:
         found: list[int] = []
-        for shard in range(SHARDS if self._answers.origins() else 0):
-            for _, origin, raw in self._answers.in_shard(shard, "origin", "reply", limit=SAMPLE_ROWS):
+        for stripe in range(STRIPES if self._answers.origins() else 0):
+            for _, origin, raw in self._answers.in_stripe(stripe, "origin", "reply", limit=SAMPLE_ROWS):
                 if usage := self._usage(origin, raw):
                     found.append(usage.output_tokens)
             if len(found) >= SAMPLE_ROWS:

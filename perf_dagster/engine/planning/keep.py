@@ -42,14 +42,14 @@ class OlderAnswers:
 
     def choose_oldest(self, count: int, groups: Iterable[tuple[range, pa.Table]]) -> None:
         """These are renewed, not kept."""
-        ages = ((at, id) for shards, rows in groups for id, at in self._keepable(shards, rows).values())
+        ages = ((at, id) for stripes, rows in groups for id, at in self._keepable(stripes, rows).values())
         self._refreshed = {id for _, id in heapq.nsmallest(count, ages)}
 
-    def apply(self, shards: range, rows: pa.Table) -> pa.Table:
+    def apply(self, stripes: range, rows: pa.Table) -> pa.Table:
         """Give each kept row its older id. A renewed one notes it in `older_id`, to fall back on."""
         ids = ids_of(rows)
         older_ids: list[bytes | None] = [None] * len(rows)
-        for index, (older, _) in self._keepable(shards, rows).items():
+        for index, (older, _) in self._keepable(stripes, rows).items():
             if older in self._refreshed:
                 older_ids[index] = older
                 self._resumption.refreshed.add(ids[index])
@@ -60,9 +60,9 @@ class OlderAnswers:
         rows = rows.set_column(0, "id", pa.array(ids, rows["id"].type))
         return rows.append_column("older_id", pa.array(older_ids, rows["id"].type))
 
-    def _keepable(self, shards: range, rows: pa.Table) -> dict[int, tuple[bytes, float]]:
+    def _keepable(self, stripes: range, rows: pa.Table) -> dict[int, tuple[bytes, float]]:
         """By index in `rows`: the older answer's id, and when it was bought."""
-        candidates = self._candidates(shards, rows)
+        candidates = self._candidates(stripes, rows)
         keepable = {}
         for piece in pieces(candidates):
             current = self._answers.find([id for _, id, _ in piece], "origin", "reply")
@@ -80,9 +80,9 @@ class OlderAnswers:
                     keepable[index] = (older_id, bought_at)
         return keepable
 
-    def _candidates(self, shards: range, rows: pa.Table) -> list[tuple[int, bytes, bytes]]:
+    def _candidates(self, stripes: range, rows: pa.Table) -> list[tuple[int, bytes, bytes]]:
         """The index, id and older id of each row whose request has changed, though its inputs have not."""
-        earlier = self._earlier.rows_like(rows, shards)
+        earlier = self._earlier.rows_like(rows, stripes)
         if earlier is None:
             return []
         earlier = earlier.take(pc.index_in(rows["key"], earlier["key"]))

@@ -106,12 +106,12 @@ class Planner:
         columns: list[str] = []
         is_whole = not upsert or upsert.full_refresh or not self._baseline.is_upserted
 
-        with self._plans.draft() as draft, Spill() as by_shard:
+        with self._plans.draft() as draft, Spill() as by_stripe:
             scan = scan_source(
                 self._bound,
                 source,
                 draft,
-                by_shard,
+                by_stripe,
                 lambda carried: columns.extend(schemas_for(carried).result.names),
                 corrections,
                 is_whole=is_whole,
@@ -123,7 +123,7 @@ class Planner:
                 self._stored.answers, draft, self._resumption, packs=bool(self._definition.pack)
             )
             rounds = RoundsPlanner(self._bound, self._stored, self._reader, self._options, draft, self._rebuy)
-            unanswered = self._unanswered(draft, by_shard, rounds)
+            unanswered = self._unanswered(draft, by_stripe, rounds)
             for rows in duplicates.leave_out(unanswered) if self._definition.dedupe else unanswered:
                 requests.write(rows)
                 self._rebuy.add(rows)
@@ -185,29 +185,29 @@ class Planner:
             definition_diff=definition_diff(before, description),
         )
 
-    def _unanswered(self, draft: PlanContents, by_shard: Spill, rounds: RoundsPlanner) -> Iterator[pa.Table]:
+    def _unanswered(self, draft: PlanContents, by_stripe: Spill, rounds: RoundsPlanner) -> Iterator[pa.Table]:
         """Record every row in the draft, and pass on those that need a request."""
         if self._options.refresh:
             self._older.choose_oldest(
                 self._options.refresh,
                 (
-                    (shards, self._with_final_ids(rows))
-                    for shards, rows in by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)
+                    (stripes, self._with_final_ids(rows))
+                    for stripes, rows in by_stripe.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)
                 ),
             )
-        for number, (shards, rows) in enumerate(by_shard.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)):
+        for number, (stripes, rows) in enumerate(by_stripe.ranges(rows=GROUP_ROWS, size=GROUP_BYTES)):
             _check_keys_are_unique(self._definition.rows.key_columns, rows)
             rows = self._with_final_ids(rows).sort_by("id")
             if number == 0:
                 keep_samples(draft, rows)
             if self._definition.keeps_older_answers:
-                rows = self._older.apply(shards, rows)
-            found = self._resumption.sort(shards, rows)
-            rows = rounds.add(shards, found.rows, self._baseline)
+                rows = self._older.apply(stripes, rows)
+            found = self._resumption.sort(stripes, rows)
+            rows = rounds.add(stripes, found.rows, self._baseline)
             recorded = rows.select(
                 [name for name in ROW_COLUMNS + ADDED_COLUMNS if name in rows.column_names]
             )
-            draft.add(PartKind.ROWS, [(shards, recorded)])
+            draft.add(PartKind.ROWS, [(stripes, recorded)])
             self._estimator.sample(found.rows, found.reused_ids)
             self._example = self._example or render_example(self._bound.builder, found.rows)
             if len(found.unanswered):
@@ -254,7 +254,7 @@ def _check_window(window: timedelta, wait_budget: timedelta, longest_job_s: floa
 
 
 def _check_keys_are_unique(key_columns: tuple[str, ...], rows: pa.Table) -> None:
-    """Equal keys are in one shard, so they always meet."""
+    """Equal keys are in one stripe, so they always meet."""
     if pc.count_distinct(rows["key"]).as_py() == len(rows):
         return
     positions: dict[str, list[int]] = {}

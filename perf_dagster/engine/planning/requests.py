@@ -52,12 +52,12 @@ class RequestWriter:
 
 def request_parts(requests: pa.Table, sizes: list[int]) -> Iterator[tuple[range, pa.Table]]:
     done = 0
-    for shard, rows in runs_of(requests, id_bytes(requests)[:, 0].astype(int)):
+    for stripe, rows in runs_of(requests, id_bytes(requests)[:, 0].astype(int)):
         start = size = 0
         for end, row_size in enumerate(sizes[done : done + len(rows)], 1):
             size += row_size
             if end == len(rows) or end - start >= PART_ROWS or size >= PART_BYTES:
-                yield range(shard, shard + 1), rows.slice(start, end - start)
+                yield range(stripe, stripe + 1), rows.slice(start, end - start)
                 start, size = end, 0
         done += len(rows)
 

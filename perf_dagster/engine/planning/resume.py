@@ -17,7 +17,7 @@ from perf_dagster.policy import IdempotencyLookup, plan_resume
 from perf_dagster.results.outcomes import OutcomeReader
 from perf_dagster.results.outputs import CUT_OFF, WORTH_ASKING_AGAIN
 from perf_dagster.store import StoredBatch
-from perf_dagster.store.answers import DISTILLED, ROW_BYTES, SHARD_PREFIXES, answer_id, label_id
+from perf_dagster.store.answers import DISTILLED, ROW_BYTES, STRIPE_PREFIXES, answer_id, label_id
 from perf_dagster.store.database import pieces
 from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.idempotency import DONE, FRESH, IN_FLIGHT
@@ -83,7 +83,7 @@ class Resumption:
         submissions = stored.submissions
         self.submitted = {row.id for submission in submissions.open() for row in submissions.rows(submission)}
 
-    def sort(self, shards: range, rows: pa.Table) -> Sorted:
+    def sort(self, stripes: range, rows: pa.Table) -> Sorted:
         all_ids = ids_of(rows)
         ids = ids_of(rows.filter(rows["cause"].is_null())) if rows["prompt"].null_count else all_ids
         stored = self._answers.existing(ids) if self._origins else set()
@@ -94,7 +94,7 @@ class Resumption:
             stored |= {id for id, bought_at in labelled.items() if not self.has_expired(bought_at)}
         stored -= replaced.keys()
         done = stored | self._renewed_in_vain(replaced)
-        in_flight = self._in_flight(shards).intersection(ids) - done
+        in_flight = self._in_flight(stripes).intersection(ids) - done
         snapshot = _Snapshot(dict.fromkeys(done, DONE) | dict.fromkeys(in_flight, IN_FLIGHT))
         resume = plan_resume(map(_Item, ids), snapshot)
         self.reused += resume.reused
@@ -125,15 +125,17 @@ class Resumption:
         labels = self._answers.find([label_id(id) for id in ids if id not in stored], "bought_at")
         return {label_id(id): bought_at for id, bought_at in labels.values()}
 
-    def _in_flight(self, shards: range) -> set[bytes]:
-        """The requests that are out in a provider's batch, or in shards that a live step has claimed."""
-        claimed = (range(shard, shard + 1) for shard in shards if SHARD_PREFIXES[shard] in self._claimed)
+    def _in_flight(self, stripes: range) -> set[bytes]:
+        """The requests that are out in a provider's batch, or in stripes that a live step has claimed."""
+        claimed = (
+            range(stripe, stripe + 1) for stripe in stripes if STRIPE_PREFIXES[stripe] in self._claimed
+        )
         return self.submitted.union(
             *(
                 ids_of(requests)
-                for shard in claimed
+                for stripe in claimed
                 for plan in self._being_sent
-                for _, requests in plan.scan(PartKind.REQUESTS, shard)
+                for _, requests in plan.scan(PartKind.REQUESTS, stripe)
             )
         )
 

@@ -1,4 +1,4 @@
-"""The one pass over the source: gives each row its answer id, and regroups the rows by shard."""
+"""The one pass over the source: gives each row its answer id, and regroups the rows by stripe."""
 
 import hashlib
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from perf_dagster.engine.spill import Spill
 from perf_dagster.inputs import RowChunk, read_rows
 from perf_dagster.policy import bucket_of
 from perf_dagster.records import BatchError, Problem
-from perf_dagster.store.answers import FINGERPRINT_BYTES, ID_BYTES, SHARDS, answer_id
+from perf_dagster.store.answers import FINGERPRINT_BYTES, ID_BYTES, STRIPES, answer_id
 from perf_dagster.store.id_columns import id_bytes
 from perf_dagster.store.plan_contents import PartKind, PlanContents, pack
 
@@ -51,7 +51,7 @@ def scan_source(
     bound: BoundDefinition,
     source: object,
     draft: PlanContents,
-    by_shard: Spill,
+    by_stripe: Spill,
     on_columns: Callable[[pa.Schema], None],
     corrections: PlannedCorrections | None = None,
     *,
@@ -70,7 +70,7 @@ def scan_source(
         with ThreadPoolExecutor(1) as thread:  # compressing and writing leave Python free to hash
             kept = thread.submit(_keep, chunk, draft)
             table = _identify(bound, chunk, scan.rows)
-            by_shard.add(corrections.mark(table) if corrections else table, id_bytes(table)[:, 0])
+            by_stripe.add(corrections.mark(table) if corrections else table, id_bytes(table)[:, 0])
         kept.result()
         digest.update(id_bytes(table).tobytes())
         digest.update(pack(chunk.carried.replace_schema_metadata().take(np.arange(len(table))), None))
@@ -85,7 +85,7 @@ def scan_source(
             f"The prompt fails on every one of the {scan.rows:,} rows, so nothing was sent. "
             f"On row {key!r}: {problem.message}"
         )
-    draft.add(PartKind.INPUTS, [(range(SHARDS), sample.table())])
+    draft.add(PartKind.INPUTS, [(range(STRIPES), sample.table())])
     if corrections and corrections.matched:
         digest.update(corrections.digest.digest())
     scan.digest = digest.hexdigest()[:32]
@@ -93,8 +93,8 @@ def scan_source(
 
 
 def _keep(chunk: RowChunk, draft: PlanContents) -> None:
-    draft.add(PartKind.EXCERPTS, [(range(SHARDS), chunk.excerpts)])
-    draft.add(PartKind.CARRIED, [(range(SHARDS), chunk.carried)])
+    draft.add(PartKind.EXCERPTS, [(range(STRIPES), chunk.excerpts)])
+    draft.add(PartKind.CARRIED, [(range(STRIPES), chunk.carried)])
 
 
 def _identify(bound: BoundDefinition, chunk: RowChunk, first_position: int) -> pa.Table:
@@ -104,11 +104,11 @@ def _identify(bound: BoundDefinition, chunk: RowChunk, first_position: int) -> p
         for key, prompt in zip(chunk.keys, chunk.prompts, strict=True)
     ]
     joined = pa.py_buffer(b"".join(ids))
-    shards = np.frombuffer(joined, np.uint8)[::ID_BYTES].astype(np.int32)
+    stripes = np.frombuffer(joined, np.uint8)[::ID_BYTES].astype(np.int32)
     columns = [
         pa.Array.from_buffers(pa.binary(ID_BYTES), count, [None, joined]),
         chunk.keys,
-        [bucket_of(key, buckets) for key in chunk.keys] if SHARDS % buckets else shards % buckets,
+        [bucket_of(key, buckets) for key in chunk.keys] if STRIPES % buckets else stripes % buckets,
         np.arange(first_position, first_position + count),
         _sparse({i: problem.cause for i, problem in chunk.problems.items()}, count, "cause"),
         _sparse({i: problem.message for i, problem in chunk.problems.items()}, count, "message"),

@@ -1,4 +1,4 @@
-"""Claims shards a few at a time, and loads those of their rows that are still to be sent."""
+"""Claims stripes a few at a time, and loads those of their rows that are still to be sent."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ from perf_dagster.engine.planning.requests import PART_BYTES, PART_ROWS
 from perf_dagster.engine.sending.history import History
 from perf_dagster.engine.sending.rows import Row
 from perf_dagster.policy import plan_resume
-from perf_dagster.store.answers import SHARD_PREFIXES, SHARDS
+from perf_dagster.store.answers import STRIPE_PREFIXES, STRIPES
 from perf_dagster.store.id_columns import ids_of
 from perf_dagster.store.idempotency import FRESH, IdempotencyStore, Key
 from perf_dagster.store.plan_contents import Part, PartKind, PlanContents
@@ -26,7 +26,7 @@ FEWEST_CLAIMED_ROWS = 64
 MOST_CLAIMED_ROWS = 20_000
 SECONDS_PER_CLAIM = 1.0
 
-_SHARD_KEYS = [Key(prefix, prefix) for prefix in SHARD_PREFIXES]
+_STRIPE_KEYS = [Key(prefix, prefix) for prefix in STRIPE_PREFIXES]
 
 
 class _Keyed[T](Struct, gc=False):
@@ -59,19 +59,19 @@ class Feed:
         self._store = store
         self._submissions = submissions
         self._history = history
-        # A bucket's keys can only be in the shards that agree with it modulo this.
-        self._modulus = math.gcd(bound.definition.buckets, SHARDS)
+        # A bucket's keys can only be in the stripes that agree with it modulo this.
+        self._modulus = math.gcd(bound.definition.buckets, STRIPES)
         classes = {bucket % self._modulus for bucket in buckets}
         self._unclaimed: dict[int, list[Part]] = {}
-        for part in sorted(contents.parts(PartKind.REQUESTS), key=lambda p: p.first_shard % self._modulus):
-            if part.first_shard % self._modulus in classes:
-                self._unclaimed.setdefault(part.first_shard, []).append(part)
+        for part in sorted(contents.parts(PartKind.REQUESTS), key=lambda p: p.first_stripe % self._modulus):
+            if part.first_stripe % self._modulus in classes:
+                self._unclaimed.setdefault(part.first_stripe, []).append(part)
         self.rows = sum(part.row_count for parts in self._unclaimed.values() for part in parts)
         self.exhausted = not self._unclaimed
         self._unloaded: deque[Part] = deque()
-        self._open: Counter[int] = Counter()  # by shard: parts not loaded, plus rows not finished
+        self._open: Counter[int] = Counter()  # by stripe: parts not loaded, plus rows not finished
         self._releasable: list[int] = []
-        self._out: set[int] = set()  # shards with rows that this pass leaves unfinished
+        self._out: set[int] = set()  # stripes with rows that this pass leaves unfinished
         self._submitted: dict[bytes, str] = {}
         self._seen_submissions: set[str] = set()
         self._fewest_rows = max(FEWEST_CLAIMED_ROWS, 4 * bound.max_rows)
@@ -80,7 +80,7 @@ class Feed:
         self._rows_per_load = 1
 
     def unfinished_buckets(self) -> set[int]:
-        classes = {shard % self._modulus for shard in (*self._unclaimed, *self._open, *self._out)}
+        classes = {stripe % self._modulus for stripe in (*self._unclaimed, *self._open, *self._out)}
         return {bucket for bucket in self._buckets if bucket % self._modulus in classes}
 
     async def more(self) -> list[Row]:
@@ -95,7 +95,7 @@ class Feed:
         self.skipped += sum(part.row_count for part in parts) - len(rows) - len(submitted)
         self._open.update(row.id[0] for row in rows)
         self._out.update(id[0] for id in submitted)
-        self._close([part.first_shard for part in parts])
+        self._close([part.first_stripe for part in parts])
         self.exhausted = not self._unclaimed and not self._unloaded
         return self._in_whole_packs(rows, self._packer) if self._packer else rows
 
@@ -119,16 +119,16 @@ class Feed:
         self._close([row.id[0] for row in rows])
 
     async def release(self, *, everything: bool = False) -> None:
-        shards, self._releasable = self._releasable + (list(self._open) if everything else []), []
-        if shards:
-            await asyncio.to_thread(self._store.release, [_SHARD_KEYS[shard] for shard in shards])
+        stripes, self._releasable = self._releasable + (list(self._open) if everything else []), []
+        if stripes:
+            await asyncio.to_thread(self._store.release, [_STRIPE_KEYS[stripe] for stripe in stripes])
 
-    def _close(self, shards: list[int]) -> None:
-        for shard, count in Counter(shards).items():
-            self._open[shard] -= count
-            if not self._open[shard]:
-                del self._open[shard]
-                self._releasable.append(shard)
+    def _close(self, stripes: list[int]) -> None:
+        for stripe, count in Counter(stripes).items():
+            self._open[stripe] -= count
+            if not self._open[stripe]:
+                del self._open[stripe]
+                self._releasable.append(stripe)
 
     async def _claim(self) -> None:
         now = time.monotonic()
@@ -137,24 +137,26 @@ class Feed:
             self._fewest_rows, min(int(factor * self._rows_per_claim), MOST_CLAIMED_ROWS)
         )
         self._claimed_at = now
-        won = await asyncio.to_thread(self._claim_free_shards) if self._unclaimed else []
+        won = await asyncio.to_thread(self._claim_free_stripes) if self._unclaimed else []
         self.blocked = bool(self._unclaimed) and not won
-        for shard in won:
-            parts = self._unclaimed.pop(shard)
+        for stripe in won:
+            parts = self._unclaimed.pop(stripe)
             self._unloaded += parts
-            self._open[shard] += len(parts)
+            self._open[stripe] += len(parts)
 
-    def _claim_free_shards(self) -> list[int]:
-        free = plan_resume([_Keyed(_SHARD_KEYS[shard], shard) for shard in self._unclaimed], self._store).todo
+    def _claim_free_stripes(self) -> list[int]:
+        free = plan_resume(
+            [_Keyed(_STRIPE_KEYS[stripe], stripe) for stripe in self._unclaimed], self._store
+        ).todo
         wanted: list[_Keyed[int]] = []
         rows = 0
-        for shard in free:
+        for stripe in free:
             if rows < self._rows_per_claim:
-                wanted.append(shard)
-                rows += sum(part.row_count for part in self._unclaimed[shard.item])
-        begun = self._store.begin_many([shard.key for shard in wanted])
-        won = [shard.item for shard, lookup in zip(wanted, begun, strict=True) if lookup == FRESH]
-        # Rows are submitted under a claim, so what is out of these shards cannot grow after this.
+                wanted.append(stripe)
+                rows += sum(part.row_count for part in self._unclaimed[stripe.item])
+        begun = self._store.begin_many([stripe.key for stripe in wanted])
+        won = [stripe.item for stripe, lookup in zip(wanted, begun, strict=True) if lookup == FRESH]
+        # Rows are submitted under a claim, so what is out of these stripes cannot grow after this.
         for submission in self._submissions.open() if won else ():
             if submission.token not in self._seen_submissions | self.own_submissions:
                 self._seen_submissions.add(submission.token)

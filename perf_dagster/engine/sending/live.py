@@ -160,7 +160,7 @@ class LivePass:
                 await asyncio.sleep(self._timing.check_in_s)
 
     async def _keep_in_touch(self) -> None:
-        """It is never cancelled: a release that was cut short would leave its shards claimed."""
+        """It is never cancelled: a release that was cut short would leave its stripes claimed."""
         while not self._drained.is_set():
             wants_more = bool(self._backlog) or not (self._feed.exhausted or self._feed.blocked)
             if wants_more and self._bound.definition.workers > 1:
