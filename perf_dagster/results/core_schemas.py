@@ -39,10 +39,17 @@ class CoreSchema:
             for spelling in (name, *_texts(field.get("validation_alias")))
         }
 
+    @property
+    def null_fields(self) -> list[str]:
+        """Those that can hold nothing but None, or a collection of it."""
+        return [name for name, field in self._fields() if _is_only_null(field["schema"])]
+
     def _fields(self) -> Iterator[tuple[str, Node]]:
         for node in self._nodes:
-            fields = node.get("fields", {})
-            yield from fields.items() if isinstance(fields, dict) else ((f["name"], f) for f in fields)
+            if node["type"] == "dataclass-field":
+                yield node["name"], node
+            elif isinstance(fields := node.get("fields"), dict):
+                yield from fields.items()
 
     def _holds_decimal(self, schema: Node, refs: tuple[str, ...]) -> bool:
         for node in _nodes(schema, stop_at=_FIELD_TYPES):
@@ -67,6 +74,13 @@ def _nodes(part: Any, stop_at: tuple[str, ...] = ()) -> Iterator[Node]:
     if isinstance(part, list | tuple):
         for child in part:
             yield from _nodes(child, stop_at)
+
+
+def _is_only_null(schema: Node) -> bool:
+    inner = schema.get("schema") or schema.get("items_schema") or schema.get("values_schema")
+    if isinstance(inner, Mapping):
+        return _is_only_null(inner)
+    return bool(schema["type"] == "none")
 
 
 def _texts(alias: Any) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from perf_dagster.records import BatchError
 from perf_dagster.results.choices import choices_in, respell_choices
 from perf_dagster.results.columns import Schema
 from perf_dagster.results.core_schemas import CoreSchema
@@ -22,6 +23,12 @@ class ModelReader:
         core = CoreSchema(model)
         self._model = model
         self._choices = set(choices_in(request_schema))
+        if core.null_fields:
+            raise BatchError(
+                f"The output's field {core.null_fields[0]!r} can only be None. A field with a default hides "
+                "a type of the same name, as in `date: date = None`. Write the type with its module, as in "
+                "`datetime.date`, or remove the field."
+            )
         self.decimal_names = core.decimal_names
         self._defaults = Defaults(core.models)
         parse = model.__pydantic_validator__.validate_json

@@ -1,12 +1,16 @@
 """Replies that must not be published as answers, and outputs whose good replies must be."""
 
+import dataclasses
 import datetime as dt
+from datetime import date
 from decimal import Decimal
 from typing import Literal
 
+import pydantic
+import pytest
 from pydantic import AliasPath, BaseModel, Field, field_serializer, model_serializer
 
-from perf_dagster import CommitPolicy
+from perf_dagster import BatchError, CommitPolicy
 from tests.support.pipeline import number_of, tickets
 
 
@@ -76,3 +80,41 @@ def test_a_model_serializer_names_the_columns(pipeline):
             return {"who": self.name}
 
     assert list(answer(pipeline, ['{"name": "Ann"}'], output=Person)[0]["who"]) == ["Ann"]
+
+
+def test_a_type_that_a_field_hides_is_refused_before_it_becomes_a_null_column(notebook):
+    class Plain(BaseModel):
+        date: date = None
+
+    class Other(BaseModel):
+        due: list[date]
+        date: str | None = None
+
+    class Nested(BaseModel):
+        invoices: list[Plain]
+
+    for output, name in ((Plain, "date"), (Other, "due"), (Nested, "date")):
+        with pytest.raises(BatchError, match=f"'{name}' can only be None.*datetime.date"):
+            notebook.run(output=output)
+
+    class Mended(BaseModel):
+        date: dt.date | None = None
+
+    notebook.provider.configure(respond=lambda call: {"date": "2024-01-23"})
+    assert set(notebook.run(output=Mended).table["date"]) == {dt.date(2024, 1, 23)}
+    assert notebook.provider.stats.billed == 20
+
+
+@pytest.mark.parametrize("decorate", [dataclasses.dataclass, pydantic.dataclasses.dataclass])
+def test_a_dataclass_inside_an_output_is_a_struct(notebook, decorate):
+    @decorate
+    class Line:
+        price: Decimal
+        item: str = "none"
+
+    class Bill(BaseModel):
+        line: Line
+
+    notebook.provider.configure(respond=lambda call: '{"line": {"price": 0.1234567890123456789}}')
+    line = notebook.run(output=Bill).table["line"][0]
+    assert (str(line["price"]), line["item"]) == ("0.1234567890123456789", "none")
