@@ -19,6 +19,7 @@ from perf_dagster.engine.judging.record import keep_answers
 from perf_dagster.engine.options import PlanOptions
 from perf_dagster.engine.planning.planner import PlanReport
 from perf_dagster.engine.sending.step import Progress
+from perf_dagster.engine.spill import naming_full_temporary_disk
 from perf_dagster.records import BatchError
 from perf_dagster.results.amounts import counted, dollars
 from perf_dagster.results.savings import describe_savings
@@ -66,7 +67,7 @@ class RunResult:
 @contextmanager
 def local_job(definition: BatchDefinition, provider: ProviderSettings, store_url: str) -> Iterator[Job]:
     """A new job that shares the store's answers, and no deployment's plans."""
-    with Store(store_url) as store, rare_collections():
+    with Store(store_url) as store, rare_collections(), naming_full_temporary_disk():
         try:
             yield Job(definition, provider, store, uuid.uuid4().hex).aside(RUN)
         except BatchError as error:

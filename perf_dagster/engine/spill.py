@@ -3,16 +3,23 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import IO
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from perf_dagster.results.destination import naming_full_disk
 from perf_dagster.results.vectors import take_rows
 from perf_dagster.store.plan_contents import unpack
 
 MEMORY_BYTES = 24 * 2**20
+
+
+def naming_full_temporary_disk() -> AbstractContextManager[None]:
+    way_out = "Free some, or set TMPDIR to a larger disk, and run again."
+    return naming_full_disk(f"temporary files in {tempfile.gettempdir()}", way_out)
 
 
 class Spill:

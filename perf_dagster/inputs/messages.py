@@ -1,6 +1,7 @@
 """From what a template or a prompt function gives to the one canonical form of a request."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from string import templatelib
 from typing import Any, NamedTuple
 
 import msgspec
@@ -92,6 +93,8 @@ def _part(item: object, files: dict[str, FileRef]) -> TextPart | FilePart | Link
         item = _from_openai_part(item)
     if isinstance(item, str):
         return TextPart(str.__str__(item))  # the text itself, whatever subclass holds it
+    if isinstance(item, templatelib.Template):
+        raise _unusable("The prompt holds a t-string. Write it as an f-string.")
     if not isinstance(item, Attachment):
         found = "None" if item is None else f"a value of type {type(item).__name__}"
         raise _unusable(f"The prompt holds {found} where text, an Image, a Pdf or a message should be.")

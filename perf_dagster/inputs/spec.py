@@ -5,6 +5,7 @@ import copy
 import inspect
 from annotationlib import Format
 from collections.abc import Sequence
+from string import templatelib
 from typing import Any
 
 from perf_dagster.inputs.fields import BRACES_HINT, mentioned
@@ -112,6 +113,8 @@ def _column_names(option: str, given: object) -> tuple[str, ...]:
 
 
 def _checked(function: PromptFunction) -> PromptFunction:
+    if isinstance(function, templatelib.Template):
+        raise BatchError('`prompt` is a t-string. Leave out the t, and write "Classify: {text}".')
     if not callable(function):
         raise BatchError(f"`prompt` must be a template or a function, not {type(function).__name__}.")
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):

@@ -1,5 +1,6 @@
 """A file that we write: where it is, whether it may be written, and swapping it in whole."""
 
+import errno
 import glob
 import os
 import re
@@ -67,6 +68,17 @@ def replacing(path: Location, fence: Callable[[], None] = lambda: None) -> Abstr
 
 
 @contextmanager
+def naming_full_disk(place: str, way_out: str) -> Iterator[None]:
+    """The system's own error does not say which disk it is."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise BatchError(f"There is no space left for {place}. {way_out} Stored answers are kept.") from None
+
+
+@contextmanager
 def _replacing_file(link: Path, fence: Callable[[], None]) -> Iterator[BinaryIO]:
     path = Path(os.path.realpath(link))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +86,7 @@ def _replacing_file(link: Path, fence: Callable[[], None]) -> Iterator[BinaryIO]
     exists = path.exists()
     try:
         partial.touch(0o600 if exists else 0o666)
-        with partial.open("wb") as file:
+        with naming_full_disk(shown_path(link), "Free some, and run again."), partial.open("wb") as file:
             if exists:
                 _copy_access(path, partial)
             yield file

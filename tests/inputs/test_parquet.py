@@ -122,3 +122,13 @@ def test_a_delta_table_is_not_read_as_its_files(tmp_path):
     for source in (tmp_path, tmp_path / "*.parquet"):
         with pytest.raises(BatchError, match="Delta Lake table"):
             Read(source)
+
+
+def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
+    path = tmp_path / "a.parquet"
+    table = pa.table({"text": ["a", "my card has not come", "z"]})
+    pq.write_table(table, path, compression="none", write_page_checksum=True)
+    assert len(Read(path).keys) == 3
+    path.write_bytes(path.read_bytes().replace(b"has not", b"has now"))
+    with pytest.raises(BatchError, match=r"Cannot read .*a\.parquet.*checksum"):
+        Read(path)

@@ -264,3 +264,11 @@ def test_files_over_the_limits_fail_their_row(tmp_path, monkeypatch):
 
 def test_a_signed_url_stays_out_of_the_repr():
     assert repr(Image("https://a.test/a.png?signature=secret")) == "Image('https://a.test/a.png')"
+
+
+def test_a_t_string_is_named():
+    text = "a"
+    source = pd.DataFrame({"text": [text]})
+    with pytest.raises(BatchError, match="Leave out the t"):
+        Read(source, t"Classify: {text}")
+    assert "f-string" in Read(source, lambda row: t"Classify: {row['text']}").problems[0].message

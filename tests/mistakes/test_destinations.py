@@ -1,6 +1,8 @@
 """Writing the result must not damage what was there."""
 
+import errno
 import os
+import tempfile
 from pathlib import Path
 
 import fsspec
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 from perf_dagster import BatchError
+from perf_dagster.engine import spill
 from tests.support.pipeline import tickets
 
 
@@ -48,3 +51,26 @@ def test_a_private_file_behind_a_link_stays_both(pipeline, tmp_path):
     link.symlink_to(real)
     assert pipeline.run(destination=link).success
     assert (link.is_symlink(), os.stat(real).st_mode & 0o777, len(pd.read_parquet(real))) == (True, 0o600, 20)
+
+
+def test_a_full_disk_is_named_and_the_old_file_stays(pipeline, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    path = tmp_path / "t.parquet"
+    assert pipeline.run(destination=path).success
+    pipeline.source = tickets(21)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert f"no space left for {path}" in pipeline.run(destination=path).error
+    assert len(pd.read_parquet(path)) == 20
+    assert (pipeline.run(destination=path).billed, len(pd.read_parquet(path))) == (0, 21)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux's full device")
+def test_a_full_temporary_folder_is_named(notebook, monkeypatch):
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: SIM115
+    with pytest.raises(BatchError, match=f"temporary files in {tempfile.gettempdir()}.*TMPDIR"):
+        notebook.run()
+    assert notebook.billed == 0

@@ -17,6 +17,7 @@ from perf_dagster.engine.errors import GuardError
 from perf_dagster.engine.garbage_collection import rare_collections
 from perf_dagster.engine.job import Job
 from perf_dagster.engine.judging.tables import Partition
+from perf_dagster.engine.spill import naming_full_temporary_disk
 from perf_dagster.records import BatchError
 from perf_dagster.store import Store
 
@@ -31,7 +32,7 @@ def open_job(context: dg.AssetExecutionContext, layout: Layout, period: str) -> 
         settings = _settings(context, layout, layout.provider_key)
         if layout.second_provider_key is not None:
             settings = replace(settings, second=_settings(context, layout, layout.second_provider_key))
-        with Store(resource.url()) as store, rare_collections():
+        with Store(resource.url()) as store, rare_collections(), naming_full_temporary_disk():
             store.db.warn = context.log.warning
             job = Job(
                 layout.definition,

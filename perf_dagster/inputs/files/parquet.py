@@ -54,5 +54,9 @@ class ParquetTable:
         with self._file.seekable() as file:
             # Spark's timestamps reach the year 9999, which nanoseconds would wrap around to 1816.
             yield pyarrow.parquet.ParquetFile(
-                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+                file,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
             )
