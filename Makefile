@@ -45,10 +45,11 @@ real-server: $(VENV)/.installed-dev .venv-llama/.installed
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -e ".[test]" "pandas>=3" uv
 	@touch $@
 
-# dbt needs an older pathspec than mypy, and from 1.12 its install downloads a program from GitHub.
+# dbt needs an older pathspec than mypy. Its experimental parser is left out: installing it downloads a program.
 .venv-dbt/.installed: | $(VENV)/.installed-dev
 	$(PYTHON) -m venv $(@D)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) dbt-duckdb "dbt-core<1.12"
+	echo dbt-core-experimental-parser > $(@D)/excluded.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --excludes $(@D)/excluded.txt dbt-duckdb "dbt-core>=1.12"
 	@touch $@
 
 .venv-llama/.installed:

@@ -109,6 +109,10 @@ SCENARIOS = {
         "1,000,000 rows; lm-deluge needs 10 GB",
         [Entry(rows=1_000_000), Entry("lm-deluge", rows=1_000_000)],
     ),
+    "million-best": Scenario(
+        "the same, each at its best setting in the scenario `concurrency`",
+        [Entry(rows=1_000_000, concurrency=1024), Entry("lm-deluge", rows=1_000_000, concurrency=64)],
+    ),
     "peers": Scenario(
         "20,000 rows, beside every peer, the slow ones too",
         _race(
