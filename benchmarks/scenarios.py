@@ -106,12 +106,8 @@ SCENARIOS = {
         "10,000 rows through run()", _race("ours-run", "lm-deluge", rows=10_000), repeats=3
     ),
     "million": Scenario(
-        "1,000,000 rows; lm-deluge needs 10 GB",
-        [Entry(rows=1_000_000), Entry("lm-deluge", rows=1_000_000)],
-    ),
-    "million-best": Scenario(
-        "the same, each at its best setting in the scenario `concurrency`",
-        [Entry(rows=1_000_000, concurrency=1024), Entry("lm-deluge", rows=1_000_000, concurrency=64)],
+        "1,000,000 rows, also with 1,024 in flight; lm-deluge is at its best with 256, and needs 10 GB",
+        [*_race("lm-deluge", "ours", "ours-run", rows=1_000_000), Entry(rows=1_000_000, concurrency=1024)],
     ),
     "peers": Scenario(
         "20,000 rows, beside every peer, the slow ones too",
