@@ -3,8 +3,6 @@
 import compileall
 import subprocess
 import sys
-import venv
-from importlib.util import find_spec
 from pathlib import Path
 
 REQUIREMENTS = {
@@ -14,6 +12,7 @@ REQUIREMENTS = {
     "ondine": ["ondine[performance]==2.1.1"],
     "bargain": ["bargain==0.1.3", "huggingface-hub", "onnxruntime", "scikit-learn", "tokenizers<0.23"],
 }
+OLDER_PYTHONS = {"curator": "3.11", "ondine": "3.11"}  # they have no working build for ours
 
 
 def python_of(environment: str | None) -> Path:
@@ -26,11 +25,9 @@ def python_of(environment: str | None) -> Path:
     wanted = REQUIREMENTS[environment]
     if not stamp.exists() or stamp.read_text().split() != wanted:
         print(f"Installing {' '.join(wanted)}", file=sys.stderr)
-        has_uv = find_spec("uv") is not None
-        venv.create(folder, symlinks=True, with_pip=not has_uv)
-        # pip compiles by default. Without that, a peer's first timed run would pay for it.
-        uv = [sys.executable, "-m", "uv", "pip", "install", "--compile-bytecode", "--python", str(python)]
-        install = uv if has_uv else [str(python), "-m", "pip", "install"]
-        subprocess.run([*install, "--quiet", *wanted], check=True)
+        uv, base = [sys.executable, "-m", "uv", "--quiet"], OLDER_PYTHONS.get(environment, sys.executable)
+        subprocess.run([*uv, "venv", "--clear", "--no-project", "--python", base, folder], check=True)
+        # Without bytecode, a peer's first timed run would pay for compiling it.
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", python, *wanted], check=True)
         stamp.write_text("\n".join(wanted))
     return python

@@ -1,10 +1,11 @@
-"""What a contender is asked to do. Peers import this too, so it uses the standard library alone."""
+"""What a contender is asked to do. Peers import this too, so it uses Python 3.11's library alone."""
 
 import argparse
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
+from typing import Self
 
 PROMPT = "Classify this ticket: {text}"
 API_KEY = "benchmark"
@@ -30,7 +31,7 @@ class Task:
     warehouse_url: str = ""
 
     @classmethod
-    def from_command_line(cls) -> Task:
+    def from_command_line(cls) -> Self:
         parser = argparse.ArgumentParser()
         for field in fields(cls):
             kind = int if field.type is int else str
